@@ -1,1 +1,23 @@
+//! The records of a trace, their writer and their reader. No policy lives here.
+//!
+//! `docs/format.md` describes the bytes. Records are encoded by position, so a released version
+//! may only gain variants at the end of an enum; any other change raises [`VERSION`].
 
+mod clock;
+mod layout;
+mod memory;
+mod process;
+mod reader;
+mod record;
+pub mod run_directory;
+mod stack;
+mod writer;
+
+pub use clock::Time;
+pub use layout::VERSION;
+pub use memory::{Binding, Key, Kind, Memory, Ordinal, Origin, Overhead, Place, PoolId, Target};
+pub use process::{Ancestor, Domain, ProcessKey, Start};
+pub use reader::{Damage, Ending, OpenError, Reader};
+pub use record::{Boundary, Census, Device, Driver, Phase, Record, Unseen};
+pub use stack::{CodeId, Frame, ModuleId, StackId};
+pub use writer::{Pending, Writer};

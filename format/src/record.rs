@@ -1,0 +1,100 @@
+//! Everything that a log can say.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CodeId, Frame, Memory, ModuleId, ProcessKey, StackId, Start, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Start(Box<Start>),
+    /// The kernel's name for the process and its command line, at the start and after a change.
+    Title {
+        name: String,
+        arguments: Vec<String>,
+    },
+    Driver(Box<Driver>),
+    /// The process runs CPython, whose own native frames are in `module`.
+    Python {
+        version: String,
+        readable: bool,
+        module: ModuleId,
+    },
+    Module {
+        id: ModuleId,
+        path: String,
+        build_id: Vec<u8>,
+    },
+    Code {
+        id: CodeId,
+        file: String,
+        function: String,
+    },
+    /// Innermost frame first.
+    Stack {
+        id: StackId,
+        frames: Vec<Frame>,
+    },
+    Memory(Memory),
+    Boundary(Boundary),
+    Census(Census),
+    /// The process is about to replace itself, unless [`Record::ExecFailed`] follows.
+    Exec,
+    ExecFailed,
+    /// The process began an orderly exit. Later exit handlers may still add records.
+    Exit,
+    Unseen(Unseen),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Driver {
+    pub version: u32,
+    pub simulated: bool,
+    /// `CUDA_VISIBLE_DEVICES`.
+    pub visible_devices: Option<String>,
+    /// By ordinal.
+    pub devices: Vec<Device>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub uuid: [u8; 16],
+    pub name: String,
+    pub pci_bus_id: String,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Phase {
+    Setup,
+    Call,
+    Teardown,
+}
+
+/// A step of a test runner. A setup opens a test, and closes the one before it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Boundary {
+    Setup { test: String },
+    Call,
+    Teardown,
+    TestEnd,
+    SessionEnd,
+}
+
+/// Which processes of the writer's domain live. A process whose log began before `began` and that
+/// is not listed has ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Census {
+    pub began: Time,
+    pub alive: Vec<ProcessKey>,
+}
+
+/// Something that the process could do from here on without its being recorded.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Unseen {
+    /// It looked up a version of a call whose signature is unknown.
+    NewerSignature { call: String },
+    /// It looked up more distinct functions for one call than can be wrapped.
+    TooManyRoutes { call: String },
+    /// It made an array in a format whose size is unknown.
+    ArrayFormat { format: u32 },
+}

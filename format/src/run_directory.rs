@@ -1,0 +1,59 @@
+//! The names of a run's directory and files, and the variables that carry a run to descendants.
+
+use std::path::PathBuf;
+
+use time::OffsetDateTime;
+
+use crate::{Domain, ProcessKey};
+
+pub const DIRECTORY_VARIABLE: &str = "GPUTRACE_DIR";
+pub const LINEAGE_VARIABLE: &str = "GPUTRACE_LINEAGE";
+pub const FOLLOW_EXEC_VARIABLE: &str = "GPUTRACE_FOLLOW_EXEC";
+/// A folder that followed children keep on their `LD_LIBRARY_PATH`.
+pub const FOLLOW_LIBRARIES_VARIABLE: &str = "GPUTRACE_FOLLOW_LIBRARIES";
+
+/// Holds the runs that were given no directory.
+pub const DEFAULT_PARENT: &str = "gputrace-runs";
+
+pub const LOG_EXTENSION: &str = "gtlog";
+/// A log whose first record is still being written.
+pub const UNFINISHED_EXTENSION: &str = "new";
+/// An empty file, left by a process that could not make its log.
+pub const LOST_EXTENSION: &str = "lost";
+
+/// A relative path for a new run. These sort by the second at which they began.
+pub fn fresh(pid: u32) -> PathBuf {
+    let now = OffsetDateTime::now_utc();
+    let (year, month, day) = now.to_calendar_date();
+    let (hour, minute, second) = now.to_hms();
+    let month = u8::from(month);
+    format!("{DEFAULT_PARENT}/{year}{month:02}{day:02}-{hour:02}{minute:02}{second:02}-{pid}")
+        .into()
+}
+
+/// A log's name, which says whose it is, so that a census opens no log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogName {
+    pub domain: Domain,
+    pub key: ProcessKey,
+    /// Counts the logs of one process, which has another after each exec.
+    pub image: u32,
+}
+
+impl LogName {
+    pub fn with_extension(self, extension: &str) -> String {
+        let Self { domain: Domain(domain), key: ProcessKey { pid, start_ticks }, image } = self;
+        format!("{pid}-{start_ticks}-{image}-{domain:08x}.{extension}")
+    }
+
+    /// The name and its extension.
+    pub fn parse(file: &str) -> Option<(Self, &str)> {
+        let (stem, extension) = file.split_once('.')?;
+        let mut parts = stem.splitn(4, '-');
+        let pid = parts.next()?.parse().ok()?;
+        let start_ticks = parts.next()?.parse().ok()?;
+        let image = parts.next()?.parse().ok()?;
+        let domain = Domain(u32::from_str_radix(parts.next()?, 16).ok()?);
+        Some((Self { domain, key: ProcessKey { pid, start_ticks }, image }, extension))
+    }
+}
