@@ -1,0 +1,77 @@
+//! Copying and filling.
+
+use super::graph::{MEMCPY_NODE, MEMSET_NODE};
+use super::{Address, Driver, Handle};
+use crate::status::{Result, Status, valid};
+
+/// A longer copy or fill is checked whole but stops here, so that clearing a card costs little RAM.
+const LONGEST: u64 = 64 << 20;
+
+impl Driver {
+    /// Checks that the range is device or pinned memory.
+    pub fn expect_known(&self, address: Address, bytes: u64) -> Result {
+        valid(bytes == 0 || self.containing(address).is_ok() || !self.captures.is_empty())
+    }
+
+    /// Where the contents at `address` are, and how many of `bytes` are there in one piece. An
+    /// address that the driver does not know is the program's own memory.
+    fn locate(&self, address: Address, bytes: u64, write: bool) -> (*mut u8, u64) {
+        let Ok((start, allocation)) = self.containing(address) else {
+            return (address as _, bytes);
+        };
+        let (block, offset) = (&allocation.block, address - start);
+        let bytes = bytes.min(allocation.bytes - offset);
+        if block.is_host_accessible() {
+            return (address as _, bytes);
+        }
+        if write {
+            block.note_write(offset, bytes);
+        }
+        ((block.contents() + offset) as _, bytes)
+    }
+
+    /// A range may run on from one mapping into the next, but not out of any other allocation.
+    fn check_range(&self, address: Address, bytes: u64) -> Result {
+        let end = address.checked_add(bytes).ok_or(Status::INVALID_VALUE)?;
+        match self.containing(address) {
+            _ if bytes == 0 => Ok(()),
+            Ok((start, allocation)) if end <= start + allocation.bytes => Ok(()),
+            Ok(_) => self.mappings_covering(address, bytes).map(drop),
+            Err(_) => valid(address != 0),
+        }
+    }
+
+    pub fn copy(&mut self, to: Address, from: Address, bytes: u64, stream: Handle) -> Result {
+        if self.record_if_capturing(stream, MEMCPY_NODE)? {
+            return Ok(());
+        }
+        self.check_range(to, bytes).and(self.check_range(from, bytes))?;
+        let (mut done, bytes) = (0, bytes.min(LONGEST));
+        while done < bytes {
+            let (source, piece) = self.locate(from + done, bytes - done, false);
+            let (target, piece) = self.locate(to + done, piece, true);
+            // SAFETY: each side is a mapping of ours, or memory that the caller vouches for.
+            unsafe { std::ptr::copy(source, target, piece as usize) };
+            done += piece;
+        }
+        Ok(())
+    }
+
+    pub fn fill(&mut self, to: Address, pattern: &[u8], count: u64, stream: Handle) -> Result {
+        if self.record_if_capturing(stream, MEMSET_NODE)? {
+            return Ok(());
+        }
+        let bytes = count.saturating_mul(pattern.len() as u64);
+        valid(to.is_multiple_of(pattern.len() as u64))?;
+        self.expect_known(to, bytes).and(self.check_range(to, bytes))?;
+        let (mut done, bytes) = (0, bytes.min(LONGEST));
+        while done < bytes {
+            let (target, piece) = self.locate(to + done, bytes - done, true);
+            // SAFETY: the piece lies within one allocation that the driver knows.
+            let target = unsafe { std::slice::from_raw_parts_mut(target, piece as usize) };
+            target.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, new)| *byte = *new);
+            done += piece;
+        }
+        Ok(())
+    }
+}
