@@ -61,6 +61,9 @@ calls! {
     cuMemPrefetchAsync @ 8000, cuMemPrefetchAsync_ptsz @ 8000,
     cuMemPrefetchAsync_v2 @ 12020, cuMemPrefetchAsync_v2_ptsz @ 12020 fn(address: Address, bytes: u64)
         => d.expect_known(address, bytes);
+    cuStreamAttachMemAsync @ 6000, cuStreamAttachMemAsync_ptsz @ 7000
+        fn(stream: Handle, address: Address, _bytes: u64, _flags: u32)
+        => d.uncaptured_stream(stream).and_then(|_| d.expect_known(address, 1));
 
     cuMemAllocHost @ 2000 fn(out: Out<Address>, bytes: u32)
         => out.fill(|| d.alloc_host(bytes.into(), 0, Bits32));

@@ -48,6 +48,7 @@ pub mod lookup;
 mod memory;
 mod modules;
 mod pools;
+mod refused;
 mod slots;
 mod streams;
 mod vmm;
@@ -70,6 +71,7 @@ const TABLES: &[&[Call]] = &[
     arrays::CALLS,
     graphs::CALLS,
     modules::CALLS,
+    refused::CALLS,
 ];
 
 const fn is_per_thread(symbol: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Copying and filling.
 
-use super::graph::{MEMCPY_NODE, MEMSET_NODE};
+use super::graph::{MEMCPY_NODE, MEMSET_NODE, Operation};
 use super::{Address, Driver, Handle};
 use crate::status::{Result, Status, valid};
 
@@ -8,9 +8,19 @@ use crate::status::{Result, Status, valid};
 const LONGEST: u64 = 64 << 20;
 
 impl Driver {
-    /// Checks that the range is device or pinned memory.
+    /// Checks that the range starts in device or pinned memory. A capture may name memory that only
+    /// a launch will allocate.
     pub fn expect_known(&self, address: Address, bytes: u64) -> Result {
-        valid(bytes == 0 || self.containing(address).is_ok() || !self.captures.is_empty())
+        let planned = || {
+            self.nodes.values().any(|node| match &node.operation {
+                Operation::Alloc(it) => {
+                    address >= it.home.start
+                        && address.saturating_add(bytes) <= it.home.start + it.bytes
+                }
+                _ => false,
+            })
+        };
+        valid(bytes == 0 || self.containing(address).is_ok() || planned())
     }
 
     /// Where the contents at `address` are, and how many of `bytes` are there in one piece. An
@@ -67,7 +77,7 @@ impl Driver {
         let (mut done, bytes) = (0, bytes.min(LONGEST));
         while done < bytes {
             let (target, piece) = self.locate(to + done, bytes - done, true);
-            // SAFETY: the piece lies within one allocation that the driver knows.
+            // SAFETY: the piece lies within one allocation, live or planned, and so in a mapping of ours.
             let target = unsafe { std::slice::from_raw_parts_mut(target, piece as usize) };
             target.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, new)| *byte = *new);
             done += piece;

@@ -87,3 +87,29 @@ impl Drop for Charge {
         let _ = self.resize(Usage::default());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::card::Card;
+
+    #[test]
+    fn a_process_that_dies_holding_the_lock_leaves_nothing_behind() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Machine::open(folder.path(), &[100]).unwrap();
+        let (place, survivor) = (Place::Card(Card(0)), Account::open(open()).unwrap());
+        let _kept = survivor.charge(place, Usage::allocated(30)).unwrap();
+
+        let victim = open();
+        let die = || {
+            let mut tables = victim.store.lock();
+            let slot = tables.admit(1).unwrap();
+            tables.replace(slot, place, Usage::default(), Usage::allocated(70));
+            std::mem::forget(tables);
+        };
+        std::thread::scope(|scope| scope.spawn(die).join().unwrap());
+
+        assert!(survivor.charge(place, Usage::allocated(70)).is_ok());
+        assert_eq!(survivor.machine.swept().used(Card(0)), 30);
+    }
+}

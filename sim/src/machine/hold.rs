@@ -9,6 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+/// Nothing tells us when a descriptor is closed, so such shares would pile up until the table is full.
+const EXPORTS_BETWEEN_SWEEPS: u64 = 256;
+
 /// This process's reference to an exported object.
 pub struct Hold {
     pub share: Share,
@@ -28,6 +31,10 @@ impl Hold {
         let account = &charge.account;
         let mut tables = account.machine.store.lock();
         let id = tables.next_share_id();
+        if id.is_multiple_of(EXPORTS_BETWEEN_SWEEPS) {
+            account.machine.sweep_shares(&mut tables);
+            tables.recount();
+        }
         let path = account.machine.share_path(id);
         let file = File::create(&path)?;
         file.set_len(bytes)?;
@@ -90,7 +97,7 @@ impl Hold {
 }
 
 impl Drop for Release {
-    /// A sweep would find it too, but a program that never asks for totals would fill the table.
+    /// Does not wait for a sweep, so that a pool has room to take the bytes back.
     fn drop(&mut self) {
         let machine = &self.account.machine;
         let mut tables = machine.store.lock();
