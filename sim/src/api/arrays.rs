@@ -43,7 +43,8 @@ calls! {
         => out.fill(|| d.create_array(shape.get()?, None));
     cuArrayGetDescriptor_v2 @ 3020 fn(out: Out<FlatShape>, array: Handle)
         => out.set(d.array_shape(array)?.flat());
-    cuArray3DGetDescriptor_v2 @ 3020 fn(out: Out<Shape>, array: Handle) => out.set(d.array_shape(array)?);
+    cuArray3DGetDescriptor_v2 @ 3020 fn(out: Out<Shape>, array: Handle)
+        => out.set(d.array_shape(array)?);
     cuArrayDestroy @ 2000 fn(array: Handle) => d.destroy_array(array);
     cuMipmappedArrayCreate @ 5000 fn(out: Out<Handle>, shape: In<Shape>, levels: u32)
         => out.fill(|| d.create_array(shape.get()?, Some(levels)));

@@ -32,7 +32,8 @@ calls! {
     with d;
     cuCtxCreate @ 2000, cuCtxCreate_v2 @ 3020 fn(out: Out<Handle>, flags: u32, device: Ordinal)
         => out.fill(|| d.create_context(flags, device));
-    cuCtxCreate_v3 @ 11040 fn(out: Out<Handle>, _list: u64, _count: i32, flags: u32, device: Ordinal)
+    cuCtxCreate_v3 @ 11040
+        fn(out: Out<Handle>, _list: u64, _count: i32, flags: u32, device: Ordinal)
         => out.fill(|| d.create_context(flags, device));
     cuCtxCreate_v4 @ 12050 fn(out: Out<Handle>, _params: u64, flags: u32, device: Ordinal)
         => out.fill(|| d.create_context(flags, device));
@@ -40,7 +41,8 @@ calls! {
     cuCtxAttach @ 2000 fn(out: Out<Handle>, flags: u32)
         => out.fill(|| valid(flags == 0).and_then(|()| d.attach_context()));
     cuCtxDetach @ 2000 fn(context: Handle) => d.detach_context(context);
-    cuCtxPushCurrent @ 2000, cuCtxPushCurrent_v2 @ 4000 fn(context: Handle) => d.push_context(context);
+    cuCtxPushCurrent @ 2000, cuCtxPushCurrent_v2 @ 4000 fn(context: Handle)
+        => d.push_context(context);
     cuCtxPopCurrent @ 2000, cuCtxPopCurrent_v2 @ 4000 fn(out: Out<Handle>)
         => thread::pop_context().map(|top| out.offer(top)).ok_or(Status::INVALID_CONTEXT);
     cuCtxSetCurrent @ 4000 fn(context: Handle) => d.set_context(context);
@@ -75,16 +77,21 @@ calls! {
     cuDevicePrimaryCtxSetFlags @ 7000, cuDevicePrimaryCtxSetFlags_v2 @ 11000
         fn(device: Ordinal, flags: u32) => d.primary(device).map(|primary| primary.flags = flags);
     cuDevicePrimaryCtxGetState @ 7000 fn(device: Ordinal, flags: Out<u32>, active: Out<i32>)
-        => d.primary(device).and_then(|it| flags.set(it.flags).and(active.set(it.charge.is_some().into())));
+        => {
+            d.primary(device).and_then(|it| flags.set(it.flags).and(active.set(it.charge.is_some().into())))
+        };
 
     cuDeviceGetDevResource @ 12040 fn(device: Ordinal, out: Out<Resource>, kind: u32)
         => d.device(device).and(valid(kind == 1)).and_then(|()| out.set(ALL_MULTIPROCESSORS));
     cuDevResourceGenerateDesc @ 12040 fn(out: Out<Handle>, resources: u64, count: u32)
         => out.fill(|| valid(resources != 0 && count > 0).map(|()| RESOURCE_DESCRIPTOR));
     cuGreenCtxCreate @ 12040 fn(out: Out<Handle>, resources: Handle, device: Ordinal, _flags: u32)
-        => out.fill(|| valid(resources == RESOURCE_DESCRIPTOR).and_then(|()| d.create_green_context(device)));
+        => out.fill(|| {
+            valid(resources == RESOURCE_DESCRIPTOR).and_then(|()| d.create_green_context(device))
+        });
     cuGreenCtxDestroy @ 12040 fn(green: Handle) => d.destroy_green_context(green);
-    cuCtxFromGreenCtx @ 12040 fn(out: Out<Handle>, green: Handle) => out.set(d.green_context(green)?);
+    cuCtxFromGreenCtx @ 12040 fn(out: Out<Handle>, green: Handle)
+        => out.set(d.green_context(green)?);
     cuGreenCtxStreamCreate @ 12050 fn(out: Out<Handle>, green: Handle, flags: u32, priority: i32)
         => out.fill(|| d.create_stream(d.green_context(green)?, flags, priority));
 }

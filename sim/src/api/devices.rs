@@ -21,7 +21,9 @@ calls! {
     cuDeviceGetAttribute @ 2000 fn(out: Out<i32>, attribute: i32, device: Ordinal)
         => out.set(d.device_attribute(attribute, device)?);
     cuDeviceComputeCapability @ 2000 fn(major: Out<i32>, minor: Out<i32>, device: Ordinal)
-        => major.set(d.device_attribute(75, device)?).and(minor.set(d.device_attribute(76, device)?));
+        => {
+            major.set(d.device_attribute(75, device)?).and(minor.set(d.device_attribute(76, device)?))
+        };
     cuDeviceGetPCIBusId @ 4010 fn(out: Out<u8>, room: i32, device: Ordinal)
         => out.set_text(&d.device(device)?.card.pci_bus_id(), room.max(0) as usize);
     cuDeviceGetByPCIBusId @ 4010 fn(out: Out<Ordinal>, id: In<c_char>)

@@ -56,9 +56,11 @@ calls! {
     cuGraphAddKernelNode @ 10000, cuGraphAddKernelNode_v2 @ 12000
         fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize)
         => out.fill(|| d.add_node(graph, after.list(count)?, Operation::Inert(KERNEL_NODE)));
-    cuGraphAddMemcpyNode @ 10000 fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize)
+    cuGraphAddMemcpyNode @ 10000
+        fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize)
         => out.fill(|| d.add_node(graph, after.list(count)?, Operation::Inert(MEMCPY_NODE)));
-    cuGraphAddMemsetNode @ 10000 fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize)
+    cuGraphAddMemsetNode @ 10000
+        fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize)
         => out.fill(|| d.add_node(graph, after.list(count)?, Operation::Inert(MEMSET_NODE)));
     cuGraphAddHostNode @ 10000 fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize)
         => out.fill(|| d.add_node(graph, after.list(count)?, Operation::Inert(HOST_NODE)));
@@ -66,7 +68,10 @@ calls! {
         fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, child: Handle)
         => out.fill(|| d.add_child(graph, after.list(count)?, child, false));
     cuGraphAddMemAllocNode @ 11040
-        fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, params: Out<AllocParams>)
+        fn(
+            out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize,
+            params: Out<AllocParams>
+        )
         => out.fill(|| {
             let mut alloc = params.get()?;
             let node = add_alloc_node(d, graph, after.list(count)?, &mut alloc)?;
@@ -79,7 +84,10 @@ calls! {
         fn(out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, params: Out<u32>)
         => out.fill(|| add_any_node(d, graph, after.list(count)?, params));
     cuGraphAddNode_v2 @ 12030, cuGraphAddNode_v3 @ 13040
-        fn(out: Out<Handle>, graph: Handle, after: In<Handle>, _edges: u64, count: usize, params: Out<u32>)
+        fn(
+            out: Out<Handle>, graph: Handle, after: In<Handle>, _edges: u64, count: usize,
+            params: Out<u32>
+        )
         => out.fill(|| add_any_node(d, graph, after.list(count)?, params));
 
     cuGraphGetNodes @ 10000 fn(graph: Handle, out: Out<Handle>, count: Out<usize>)
@@ -118,7 +126,9 @@ calls! {
         fn(out: Out<Handle>, graph: Handle, _error_node: u64, _log: u64, _room: usize)
         => out.fill(|| d.instantiate(graph, 0));
     cuGraphInstantiateWithFlags @ 11040 fn(out: Out<Handle>, graph: Handle, flags: u64)
-        => out.fill(|| valid(flags & INSTANTIATE_UPLOAD == 0).and_then(|()| d.instantiate(graph, flags)));
+        => out.fill(|| {
+            valid(flags & INSTANTIATE_UPLOAD == 0).and_then(|()| d.instantiate(graph, flags))
+        });
     cuGraphInstantiateWithParams @ 12000, cuGraphInstantiateWithParams_ptsz @ 12000
         fn(out: Out<Handle>, graph: Handle, params: Out<InstantiateParams>) => out.fill(|| {
             let given = params.get()?;
@@ -128,7 +138,8 @@ calls! {
         });
     cuGraphExecGetFlags @ 12000 fn(exec: Handle, out: Out<u64>)
         => out.set(d.exec_flags(exec)? & !INSTANTIATE_UPLOAD);
-    cuGraphExecUpdate @ 10020 fn(exec: Handle, graph: Handle, error_node: Out<Handle>, out: Out<u32>) => {
+    cuGraphExecUpdate @ 10020
+        fn(exec: Handle, graph: Handle, error_node: Out<Handle>, out: Out<u32>) => {
         let result = d.update_exec(exec, graph)?;
         error_node.offer(0);
         out.offer(result);

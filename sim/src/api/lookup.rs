@@ -31,7 +31,8 @@ calls! {
     cuInit @ 2000 fn(flags: u32) => process::init(flags);
     cuDriverGetVersion @ 2020 fn(out: Out<i32>) => out.set(config::driver_version());
     cuGetErrorName @ 6000 fn(code: i32, out: Out<*const c_char>) => describe(code, out, |it| it.0);
-    cuGetErrorString @ 6000 fn(code: i32, out: Out<*const c_char>) => describe(code, out, |it| it.1);
+    cuGetErrorString @ 6000 fn(code: i32, out: Out<*const c_char>)
+        => describe(code, out, |it| it.1);
     cuGetProcAddress @ 11030 fn(name: In<c_char>, out: Out<u64>, version: i32, flags: u64)
         => require(look_up(name.text()?, out, version, flags)?.is_none(), Status::NOT_FOUND);
     cuGetProcAddress_v2 @ 12000

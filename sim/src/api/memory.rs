@@ -36,12 +36,14 @@ calls! {
     // The third is no real call: it plays a future signature, for `GPUTRACE_SIM_NEWER`.
     cuMemAlloc_v2 @ 3020, cuMemAlloc_v3 @ 13051 fn(out: Out<Address>, bytes: u64)
         => out.fill(|| d.alloc(bytes, Bits64));
-    cuMemAllocPitch @ 2000 fn(out: Out<u32>, pitch: Out<u32>, row: u32, rows: u32, element: u32) => {
+    cuMemAllocPitch @ 2000
+        fn(out: Out<u32>, pitch: Out<u32>, row: u32, rows: u32, element: u32) => {
         valid(!out.is_null() && !pitch.is_null())?;
         let (address, step) = d.alloc_pitched(row.into(), rows.into(), element, Bits32)?;
         out.set(clamp(address)).and(pitch.set(clamp(step)))
     };
-    cuMemAllocPitch_v2 @ 3020 fn(out: Out<Address>, pitch: Out<u64>, row: u64, rows: u64, element: u32) => {
+    cuMemAllocPitch_v2 @ 3020
+        fn(out: Out<Address>, pitch: Out<u64>, row: u64, rows: u64, element: u32) => {
         valid(!out.is_null() && !pitch.is_null())?;
         let (address, step) = d.alloc_pitched(row, rows, element, Bits64)?;
         out.set(address).and(pitch.set(step))
@@ -51,7 +53,9 @@ calls! {
     cuMemFree @ 2000 fn(address: u32) => d.free(address.into());
     cuMemFree_v2 @ 3020 fn(address: Address) => d.free(address);
     cuMemGetAddressRange @ 2000 fn(start: Out<u32>, bytes: Out<u32>, address: u32)
-        => d.address_range(address.into()).map(|(a, b)| offer_both((start, clamp(a)), (bytes, clamp(b))));
+        => {
+            d.address_range(address.into()).map(|(a, b)| offer_both((start, clamp(a)), (bytes, clamp(b))))
+        };
     cuMemGetAddressRange_v2 @ 3020 fn(start: Out<Address>, bytes: Out<u64>, address: Address)
         => d.address_range(address).map(|(a, b)| offer_both((start, a), (bytes, b)));
 
@@ -59,7 +63,8 @@ calls! {
     cuMemAdvise @ 8000, cuMemAdvise_v2 @ 12020 fn(address: Address, bytes: u64)
         => d.expect_known(address, bytes);
     cuMemPrefetchAsync @ 8000, cuMemPrefetchAsync_ptsz @ 8000,
-    cuMemPrefetchAsync_v2 @ 12020, cuMemPrefetchAsync_v2_ptsz @ 12020 fn(address: Address, bytes: u64)
+    cuMemPrefetchAsync_v2 @ 12020, cuMemPrefetchAsync_v2_ptsz @ 12020
+        fn(address: Address, bytes: u64)
         => d.expect_known(address, bytes);
     cuStreamAttachMemAsync @ 6000, cuStreamAttachMemAsync_ptsz @ 7000
         fn(stream: Handle, address: Address, _bytes: u64, _flags: u32)
@@ -72,7 +77,8 @@ calls! {
     cuMemHostAlloc @ 2020 fn(out: Out<Address>, bytes: u64, flags: u32)
         => out.fill(|| d.alloc_host(bytes, flags, Bits64));
     cuMemFreeHost @ 2000 fn(address: Address) => d.free_host(address);
-    cuMemHostRegister @ 4000, cuMemHostRegister_v2 @ 6050 fn(address: Address, bytes: u64, flags: u32)
+    cuMemHostRegister @ 4000, cuMemHostRegister_v2 @ 6050
+        fn(address: Address, bytes: u64, flags: u32)
         => d.register_host(address, bytes, flags);
     cuMemHostUnregister @ 4000 fn(address: Address) => d.unregister_host(address);
     cuMemHostGetFlags @ 2030 fn(out: Out<u32>, address: Address) => out.set(d.host_flags(address)?);
@@ -83,7 +89,8 @@ calls! {
 
     cuPointerGetAttribute @ 4000 fn(out: Out<u64>, attribute: u32, address: Address)
         => store(out, d.pointer_attribute(attribute, address)?);
-    cuPointerGetAttributes @ 7000 fn(count: u32, attributes: In<u32>, outs: In<Out<u64>>, address: Address)
+    cuPointerGetAttributes @ 7000
+        fn(count: u32, attributes: In<u32>, outs: In<Out<u64>>, address: Address)
         => attributes.list(count as usize)?.into_iter().enumerate().try_for_each(|(index, it)| {
             store(outs.at(index)?, d.pointer_attribute(it, address).or(Value::absent(it))?)
         });
@@ -93,13 +100,19 @@ calls! {
     cuIpcGetMemHandle @ 4010 fn(out: Out<Ticket>, address: Address)
         => out.fill(|| d.export_linear(address));
     cuIpcOpenMemHandle @ 4010, cuIpcOpenMemHandle_v2 @ 11000
-        fn(out: Out<Address>, ticket: Ticket, flags: u32) => out.fill(|| d.open_linear(ticket, flags));
+        fn(out: Out<Address>, ticket: Ticket, flags: u32)
+        => out.fill(|| d.open_linear(ticket, flags));
     cuIpcCloseMemHandle @ 4010 fn(address: Address) => d.close_linear(address);
 
     cuImportExternalMemory @ 10000 fn(out: Out<Handle>, handle: In<ExternalHandle>)
-        => out.fill(|| handle.get().and_then(|it| d.import_external(it.kind, it.descriptor, it.bytes)));
-    cuExternalMemoryGetMappedBuffer @ 10000 fn(out: Out<Address>, external: Handle, range: In<[u64; 2]>)
-        => out.fill(|| range.get().and_then(|[at, bytes]| d.map_external_buffer(external, at, bytes)));
+        => out.fill(|| {
+            handle.get().and_then(|it| d.import_external(it.kind, it.descriptor, it.bytes))
+        });
+    cuExternalMemoryGetMappedBuffer @ 10000
+        fn(out: Out<Address>, external: Handle, range: In<[u64; 2]>)
+        => out.fill(|| {
+            range.get().and_then(|[at, bytes]| d.map_external_buffer(external, at, bytes))
+        });
     cuExternalMemoryGetMappedMipmappedArray @ 10000
         fn(out: Out<Handle>, external: Handle, array: In<ExternalArray>) => out.fill(|| {
             let ExternalArray { offset, shape, levels } = array.get()?;

@@ -2,7 +2,8 @@
 //!
 //! A row lists the symbols that share one signature, each with the version from which
 //! `cuGetProcAddress` chooses it. Every symbol becomes a function of its own, and an entry in the
-//! file's `CALLS`. In a symbol that ends in `_ptsz` or `_ptds`, the null stream is the thread's own.
+//! file's `CALLS`. In a symbol that ends in `_ptsz` or `_ptds`, the null stream is the thread's
+//! own.
 
 /// `with d` gives each row the locked driver; `unlocked` rows work before `cuInit`.
 macro_rules! calls {

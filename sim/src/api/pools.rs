@@ -6,7 +6,8 @@ use crate::driver::{Address, Handle, Ordinal, Ticket};
 
 calls! {
     with d;
-    cuMemAllocAsync @ 11020, cuMemAllocAsync_ptsz @ 11020 fn(out: Out<Address>, bytes: u64, stream: Handle)
+    cuMemAllocAsync @ 11020, cuMemAllocAsync_ptsz @ 11020
+        fn(out: Out<Address>, bytes: u64, stream: Handle)
         => out.fill(|| d.alloc_async(bytes, None, stream));
     cuMemAllocFromPoolAsync @ 11020, cuMemAllocFromPoolAsync_ptsz @ 11020
         fn(out: Out<Address>, bytes: u64, pool: Handle, stream: Handle)
@@ -47,7 +48,8 @@ calls! {
 
     cuMemPoolExportToShareableHandle @ 11020 fn(out: Out<i32>, pool: Handle, kind: u32, _flags: u64)
         => out.fill(|| d.export_pool(pool, kind));
-    cuMemPoolImportFromShareableHandle @ 11020 fn(out: Out<Handle>, descriptor: u64, kind: u32, _flags: u64)
+    cuMemPoolImportFromShareableHandle @ 11020
+        fn(out: Out<Handle>, descriptor: u64, kind: u32, _flags: u64)
         => out.fill(|| d.import_pool(descriptor as i32, kind));
     cuMemPoolExportPointer @ 11020 fn(out: Out<Ticket>, address: Address)
         => out.fill(|| d.export_pool_allocation(address));

@@ -9,10 +9,12 @@ type StreamCallback = Option<extern "C" fn(Handle, i32, u64)>;
 
 calls! {
     with d;
-    cuStreamCreate @ 2000 fn(out: Out<Handle>, flags: u32) => out.fill(|| d.create_stream(0, flags, 0));
+    cuStreamCreate @ 2000 fn(out: Out<Handle>, flags: u32)
+        => out.fill(|| d.create_stream(0, flags, 0));
     cuStreamCreateWithPriority @ 5050 fn(out: Out<Handle>, flags: u32, priority: i32)
         => out.fill(|| d.create_stream(0, flags, priority));
-    cuStreamDestroy @ 2000, cuStreamDestroy_v2 @ 4000 fn(stream: Handle) => d.destroy_stream(stream);
+    cuStreamDestroy @ 2000, cuStreamDestroy_v2 @ 4000 fn(stream: Handle)
+        => d.destroy_stream(stream);
     cuStreamQuery @ 2000, cuStreamQuery_ptsz @ 7000 fn(stream: Handle) => d.query_stream(stream);
     cuStreamSynchronize @ 2000, cuStreamSynchronize_ptsz @ 7000 fn(stream: Handle)
         => d.synchronize_stream(stream);
@@ -34,7 +36,8 @@ calls! {
     };
     cuStreamGetGreenCtx @ 12040 fn(stream: Handle, out: Out<Handle>)
         => out.set(d.green_context(d.stream(stream)?.context.handle).unwrap_or(0));
-    cuStreamWaitEvent @ 3020, cuStreamWaitEvent_ptsz @ 7000 fn(stream: Handle, event: Handle, _flags: u32)
+    cuStreamWaitEvent @ 3020, cuStreamWaitEvent_ptsz @ 7000
+        fn(stream: Handle, event: Handle, _flags: u32)
         => d.wait_for_event(stream, event);
     cuLaunchHostFunc @ 10000, cuLaunchHostFunc_ptsz @ 10000,
     cuLaunchHostFunc_v2 @ 13010, cuLaunchHostFunc_v2_ptsz @ 13010
@@ -52,34 +55,42 @@ calls! {
     cuEventCreate @ 2000 fn(out: Out<Handle>, flags: u32) => out.fill(|| d.create_event(flags));
     cuEventDestroy @ 2000, cuEventDestroy_v2 @ 4000 fn(event: Handle) => d.destroy_event(event);
     cuEventRecord @ 2000, cuEventRecord_ptsz @ 7000,
-    cuEventRecordWithFlags @ 11010, cuEventRecordWithFlags_ptsz @ 11010 fn(event: Handle, stream: Handle)
+    cuEventRecordWithFlags @ 11010, cuEventRecordWithFlags_ptsz @ 11010
+        fn(event: Handle, stream: Handle)
         => d.record_event(event, stream);
     cuEventQuery @ 2000 fn(event: Handle) => d.query_event(event);
     cuEventSynchronize @ 2000 fn(event: Handle) => d.synchronize_event(event);
-    cuEventElapsedTime @ 2000, cuEventElapsedTime_v2 @ 12080 fn(out: Out<f32>, start: Handle, end: Handle)
+    cuEventElapsedTime @ 2000, cuEventElapsedTime_v2 @ 12080
+        fn(out: Out<f32>, start: Handle, end: Handle)
         => out.set(d.milliseconds_between(start, end)?);
 
     cuStreamBeginCapture @ 10000, cuStreamBeginCapture_ptsz @ 10000 fn(stream: Handle)
         => d.begin_capture(stream, 0, None, Vec::new());
-    cuStreamBeginCapture_v2 @ 10010, cuStreamBeginCapture_v2_ptsz @ 10010 fn(stream: Handle, mode: u32)
+    cuStreamBeginCapture_v2 @ 10010, cuStreamBeginCapture_v2_ptsz @ 10010
+        fn(stream: Handle, mode: u32)
         => d.begin_capture(stream, mode, None, Vec::new());
     cuStreamBeginCaptureToGraph @ 12030, cuStreamBeginCaptureToGraph_ptsz @ 12030
         fn(stream: Handle, graph: Handle, after: In<Handle>, _edges: u64, count: usize, mode: u32)
         => d.begin_capture(stream, mode, Some(graph), after.list(count)?);
-    cuStreamEndCapture @ 10000, cuStreamEndCapture_ptsz @ 10000 fn(stream: Handle, out: Out<Handle>) => {
+    cuStreamEndCapture @ 10000, cuStreamEndCapture_ptsz @ 10000
+        fn(stream: Handle, out: Out<Handle>) => {
         let graph = d.end_capture(stream);
         out.offer(graph.unwrap_or(0));
         graph.map(drop)
     };
     cuThreadExchangeStreamCaptureMode @ 10010 fn(mode: Out<u32>)
         => mode.set(d.exchange_capture_mode(mode.get()?)?);
-    cuStreamIsCapturing @ 10000, cuStreamIsCapturing_ptsz @ 10000 fn(stream: Handle, status: Out<u32>)
+    cuStreamIsCapturing @ 10000, cuStreamIsCapturing_ptsz @ 10000
+        fn(stream: Handle, status: Out<u32>)
         => capture_info(d, stream, status).map(drop);
     cuStreamGetCaptureInfo @ 10010, cuStreamGetCaptureInfo_ptsz @ 10010
         fn(stream: Handle, status: Out<u32>, id: Out<u64>)
         => capture_info(d, stream, status).map(|info| id.offer(info.id));
     cuStreamGetCaptureInfo_v2 @ 11030, cuStreamGetCaptureInfo_v2_ptsz @ 11030
-        fn(stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, tail: Out<u64>, count: Out<usize>)
+        fn(
+            stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, tail: Out<u64>,
+            count: Out<usize>
+        )
         => capture_info(d, stream, status).map(|info| info.offer(id, graph, tail, count));
     cuStreamGetCaptureInfo_v3 @ 12030, cuStreamGetCaptureInfo_v3_ptsz @ 12030 fn(
         stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, tail: Out<u64>,

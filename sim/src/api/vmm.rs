@@ -26,17 +26,24 @@ struct MulticastProperties {
 
 calls! {
     with d;
-    cuMemGetAllocationGranularity @ 10020 fn(out: Out<u64>, properties: In<Properties>, _option: u32)
+    cuMemGetAllocationGranularity @ 10020
+        fn(out: Out<u64>, properties: In<Properties>, _option: u32)
         => out.set(d.granularity(properties.get()?)?);
-    cuMemAddressReserve @ 10020 fn(out: Out<Address>, bytes: u64, alignment: u64, hint: Address, flags: u64)
-        => out.fill(|| valid(flags == 0).and_then(|()| d.reserve_addresses(bytes, alignment, hint)));
+    cuMemAddressReserve @ 10020
+        fn(out: Out<Address>, bytes: u64, alignment: u64, hint: Address, flags: u64)
+        => out.fill(|| {
+            valid(flags == 0).and_then(|()| d.reserve_addresses(bytes, alignment, hint))
+        });
     cuMemAddressFree @ 10020 fn(start: Address, bytes: u64) => d.free_addresses(start, bytes);
     cuMemCreate @ 10020 fn(out: Out<Handle>, bytes: u64, properties: In<Properties>, flags: u64)
-        => out.fill(|| valid(flags == 0).and_then(|()| d.create_physical(bytes, properties.get()?)));
+        => out.fill(|| {
+            valid(flags == 0).and_then(|()| d.create_physical(bytes, properties.get()?))
+        });
     cuMemRelease @ 10020 fn(memory: Handle) => d.release_generic(memory);
     cuMemRetainAllocationHandle @ 11000 fn(out: Out<Handle>, address: Address)
         => out.fill(|| d.retain_generic(address));
-    cuMemGetAllocationPropertiesFromHandle @ 10020 fn(out: Out<AllocationProperties>, memory: Handle)
+    cuMemGetAllocationPropertiesFromHandle @ 10020
+        fn(out: Out<AllocationProperties>, memory: Handle)
         => out.set(AllocationProperties(d.generic(memory)?.properties, [0; 2]));
     cuMemMap @ 10020 fn(start: Address, bytes: u64, offset: u64, memory: Handle, flags: u64)
         => valid(flags == 0).and_then(|()| d.map(start, bytes, offset, memory));
@@ -52,9 +59,11 @@ calls! {
     cuMemImportFromShareableHandle @ 10020 fn(out: Out<Handle>, descriptor: u64, kind: u32)
         => out.fill(|| d.import_generic(descriptor as i32, kind));
 
-    cuMulticastGetGranularity @ 12010 fn(out: Out<u64>, properties: In<MulticastProperties>, _option: u32)
+    cuMulticastGetGranularity @ 12010
+        fn(out: Out<u64>, properties: In<MulticastProperties>, _option: u32)
         => out.set(properties.get().map(|_| GRANULARITY)?);
-    cuMulticastCreate @ 12010 fn(out: Out<Handle>, properties: In<MulticastProperties>) => out.fill(|| {
+    cuMulticastCreate @ 12010
+        fn(out: Out<Handle>, properties: In<MulticastProperties>) => out.fill(|| {
         let MulticastProperties { devices, bytes, handle_types } = properties.get()?;
         d.create_multicast(devices, bytes, handle_types as u32)
     });
@@ -64,9 +73,13 @@ calls! {
         fn(object: Handle, at: u64, memory: Handle, offset: u64, bytes: u64, _flags: u64)
         => d.bind_memory(object, None, at, (memory, offset), bytes);
     cuMulticastBindMem_v2 @ 13010
-        fn(object: Handle, device: Ordinal, at: u64, memory: Handle, offset: u64, bytes: u64, _flags: u64)
+        fn(
+            object: Handle, device: Ordinal, at: u64, memory: Handle, offset: u64, bytes: u64,
+            _flags: u64
+        )
         => d.bind_memory(object, Some(device), at, (memory, offset), bytes);
-    cuMulticastBindAddr @ 12010 fn(object: Handle, at: u64, address: Address, bytes: u64, _flags: u64)
+    cuMulticastBindAddr @ 12010
+        fn(object: Handle, at: u64, address: Address, bytes: u64, _flags: u64)
         => d.bind_address(object, None, at, address, bytes);
     cuMulticastBindAddr_v2 @ 13010
         fn(object: Handle, device: Ordinal, at: u64, address: Address, bytes: u64, _flags: u64)

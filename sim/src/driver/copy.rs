@@ -77,7 +77,8 @@ impl Driver {
         let (mut done, bytes) = (0, bytes.min(LONGEST));
         while done < bytes {
             let (target, piece) = self.locate(to + done, bytes - done, true);
-            // SAFETY: the piece lies within one allocation, live or planned, and so in a mapping of ours.
+            // SAFETY: the piece lies within one allocation, live or planned, and so in a mapping of
+            // ours.
             let target = unsafe { std::slice::from_raw_parts_mut(target, piece as usize) };
             target.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, new)| *byte = *new);
             done += piece;

@@ -54,7 +54,8 @@ impl Driver {
         self.device(device).map(drop)
     }
 
-    /// Binds `bytes` of `memory`, from an offset in it. With no `device`, the memory's own is meant.
+    /// Binds `bytes` of `memory`, from an offset in it. With no `device`, the memory's own is
+    /// meant.
     pub fn bind_memory(
         &mut self,
         object: Handle,

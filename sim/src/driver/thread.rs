@@ -1,4 +1,5 @@
-//! What the driver keeps for each thread. None of it has a destructor, so exit handlers still see it.
+//! What the driver keeps for each thread. None of it has a destructor, so exit handlers still see
+//! it.
 
 use super::Handle;
 use crate::status::{Result, Status, require};

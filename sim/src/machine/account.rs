@@ -68,7 +68,8 @@ impl Charge {
         Ok(())
     }
 
-    /// Becomes `rest` and a new charge for `part`, in one step that no other process can get between.
+    /// Becomes `rest` and a new charge for `part`, in one step that no other process can get
+    /// between.
     pub fn split(&mut self, rest: Usage, part: Usage) -> Result<Charge> {
         self.resize(rest.plus(part))?;
         self.usage = rest;

@@ -9,7 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-/// Nothing tells us when a descriptor is closed, so such shares would pile up until the table is full.
+/// Nothing tells us when a descriptor is closed, so such shares would pile up until the table is
+/// full.
 const EXPORTS_BETWEEN_SWEEPS: u64 = 256;
 
 /// This process's reference to an exported object.

@@ -1,6 +1,7 @@
 //! Lets the kernel say whether anybody still holds something.
 //!
-//! A holder has a read lock on one byte of a file. Such a lock belongs to the open file description,
+//! A holder has a read lock on one byte of a file. Such a lock belongs to the open file
+//! description,
 //! so it lasts while any descriptor or mapping of that description does. Held by a mapping, it
 //! survives the closing of all descriptors, and ends at death or `exec`.
 

@@ -53,8 +53,11 @@ nvml_calls! {
         => out.set(find(|card| card == Card(index as usize))?.ok_or(INVALID_ARGUMENT)?);
     nvmlDeviceGetHandleByUUID: fn(uuid: In<c_char>, out: Out<u64>)
         => out.set(find(|card| uuid.text() == Ok(&card.uuid_text()))?.ok_or(NOT_FOUND)?);
-    nvmlDeviceGetHandleByPciBusId, nvmlDeviceGetHandleByPciBusId_v2: fn(id: In<c_char>, out: Out<u64>)
-        => out.set(find(|card| id.text().is_ok_and(|id| card.has_pci_bus_id(id)))?.ok_or(NOT_FOUND)?);
+    nvmlDeviceGetHandleByPciBusId, nvmlDeviceGetHandleByPciBusId_v2:
+        fn(id: In<c_char>, out: Out<u64>)
+        => {
+            out.set(find(|card| id.text().is_ok_and(|id| card.has_pci_bus_id(id)))?.ok_or(NOT_FOUND)?)
+        };
     nvmlDeviceGetIndex, nvmlDeviceGetMinorNumber: fn(device: u64, out: Out<u32>)
         => out.set(card_of(device)?.0 as u32);
     nvmlDeviceGetUUID: fn(device: u64, out: Out<u8>, room: u32)
@@ -67,7 +70,8 @@ nvml_calls! {
         => card_of(device).and_then(|_| major.set(9).and(minor.set(0)));
     nvmlDeviceGetMigMode: fn(device: u64, _current: u64, _pending: u64)
         => card_of(device).and(Err(NOT_SUPPORTED));
-    nvmlDeviceIsMigDeviceHandle: fn(device: u64, out: Out<u32>) => out.set(card_of(device).map(|_| 0)?);
+    nvmlDeviceIsMigDeviceHandle: fn(device: u64, out: Out<u32>)
+        => out.set(card_of(device).map(|_| 0)?);
     nvmlDeviceGetMemoryInfo: fn(device: u64, out: Out<Memory>) => {
         let card = card_of(device)?;
         out.set(Memory::of(&machine()?.swept(), card))
