@@ -1,0 +1,33 @@
+//! The driver's calls: which are hooked, how programs get the hooks, and what each call means.
+
+mod array_size;
+mod arrays;
+mod call;
+mod contexts;
+pub mod descriptors;
+mod graphs;
+mod hook;
+mod linear;
+mod lookup;
+mod pools;
+mod queries;
+mod sharing;
+mod table;
+mod types;
+mod vmm;
+
+use std::sync::atomic::AtomicBool;
+
+pub use hook::Hook;
+pub use lookup::{by_symbol, newer_than_known, report_unknown};
+pub use queries::Queries;
+
+/// The little that a process must remember to describe later calls.
+#[derive(Default)]
+pub struct State {
+    driver_recorded: AtomicBool,
+    pools: pools::Watched,
+    graphs: graphs::Known,
+    green_contexts: contexts::Green,
+    descriptors: descriptors::Exported,
+}

@@ -1,0 +1,93 @@
+//! `dlsym` and `dlvsym`. `RTLD_NEXT` and `RTLD_DEFAULT` depend on who calls, so all but the
+//! driver's functions go to the real one by a jump.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use super::{call_next, next_functions};
+use crate::recorder::Inside;
+use crate::{cuda, errno, loader};
+
+next_functions! {
+    DLSYM = c"dlsym";
+    DLVSYM = c"dlvsym";
+}
+
+export_diverted!(dlsym => choose_dlsym);
+export_diverted!(dlvsym => choose_dlvsym);
+
+fn text<'a>(name: *const c_char) -> &'a CStr {
+    // SAFETY: the program passes it as a string.
+    if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } }
+}
+
+extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> usize {
+    let name = text(name).to_bytes();
+    if !name.starts_with(b"cu") {
+        return DLSYM.permanent();
+    }
+    let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
+    let ours = match cuda::by_symbol(name) {
+        // A search by scope finds our export by itself, unless it starts after us.
+        Some(hook) => !by_scope || hook.next.current().is_none(),
+        None => handle != libc::RTLD_NEXT && cuda::newer_than_known(name),
+    };
+    if ours { look_up as *const () as usize } else { DLSYM.permanent() }
+}
+
+extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize {
+    // SAFETY: the program's own arguments, or the same name in the scope after ours.
+    let real = |handle| unsafe {
+        call_next!(DLSYM, (handle => *mut c_void, name => *const c_char) -> usize)
+    };
+    let found = real(handle);
+    let _errno = errno::Preserved::now();
+    match (found, cuda::by_symbol(text(name).to_bytes())) {
+        (0, _) => 0,
+        // Our export must not make a program believe in a call that no library has. This look-up
+        // fails, and leaves its message for `dlerror`.
+        (_, Some(hook)) if loader::is_ours(found) && hook.next.current().is_none() => {
+            real(libc::RTLD_NEXT)
+        }
+        (_, Some(hook)) => substitute(hook, found),
+        (_, None) => {
+            cuda::report_unknown(text(name));
+            found
+        }
+    }
+}
+
+/// A look-up from within a hooked call is another preload finding its way to the driver. That call
+/// is recorded already, but the preload may hand out what it finds.
+fn substitute(hook: &cuda::Hook, found: usize) -> usize {
+    match Inside::enter() {
+        Some(inside) => hook.substitute(found, &inside),
+        None => hook.wrap(found).unwrap_or(found),
+    }
+}
+
+/// A preload ahead of ours that wraps `dlsym` finds the next one this way. Ours has no version and
+/// would be passed over, and with it every allocation.
+extern "C" fn choose_dlvsym(
+    _: *mut c_void,
+    name: *const c_char,
+    _: *const c_char,
+    caller: u64,
+) -> usize {
+    extern "C" fn our_dlsym() -> usize {
+        loader::visit(|object| object.is_ours().then(|| object.function(DLSYM.name)))
+            .flatten()
+            .unwrap_or(0)
+    }
+    let wraps_dlsym_ahead_of_us = || {
+        let ahead = loader::visit(|object| match object.is_ours() {
+            true => Some(false),
+            false => object.contains(caller).then(|| object.function(DLSYM.name).is_some()),
+        });
+        ahead == Some(true)
+    };
+    if text(name) == DLSYM.name && wraps_dlsym_ahead_of_us() {
+        our_dlsym as *const () as usize
+    } else {
+        DLVSYM.permanent()
+    }
+}

@@ -1,0 +1,58 @@
+//! The definition that one of our exports hides.
+
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::{generation, visit};
+
+pub struct Next {
+    pub name: &'static CStr,
+    address: AtomicUsize,
+    unloads: AtomicU64,
+}
+
+impl Next {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0), unloads: AtomicU64::new(0) }
+    }
+
+    /// For the C library's functions, which never go away.
+    pub fn permanent(&self) -> usize {
+        match self.address.load(Acquire) {
+            // The C library follows us whenever its functions come to us.
+            0 => self.find().unwrap_or(0),
+            address => address,
+        }
+    }
+
+    /// For the driver's, which may be absent, or be unloaded and come back elsewhere.
+    pub fn current(&self) -> Option<usize> {
+        let unloads = generation().unloads;
+        if self.unloads.load(Acquire) == unloads
+            && let address @ 1.. = self.address.load(Acquire)
+        {
+            return Some(address);
+        }
+        let found = self.find();
+        self.unloads.store(unloads, Release);
+        found
+    }
+
+    /// Unlike `RTLD_NEXT`, this also sees libraries that were loaded `RTLD_LOCAL`.
+    fn find(&self) -> Option<usize> {
+        let mut past_us = false;
+        let found = visit(|object| {
+            let found = if past_us { object.function(self.name) } else { None };
+            past_us |= object.is_ours();
+            found
+        });
+        self.address.store(found.unwrap_or(0), Release);
+        found
+    }
+}
+
+/// Whether `address` lies in this library.
+pub fn is_ours(address: usize) -> bool {
+    visit(|object| object.is_ours().then(|| object.contains(address as u64))) == Some(true)
+}

@@ -1,0 +1,74 @@
+//! Which processes of the run live. A killed engine and an abandoned one leave the same log, so
+//! someone else has to look.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use gputrace_format::run_directory::LogName;
+use gputrace_format::{Census, ProcessKey, Time};
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, test_kill_process};
+
+use super::log::Log;
+use super::{procfs, settings};
+
+/// A directory's time stamp can be this coarse, so one this recent may hide a further change.
+const STAMP_RESOLUTION: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Roll {
+    alive: BTreeSet<ProcessKey>,
+    ended: BTreeSet<ProcessKey>,
+    /// The directory's time stamp, once a listing is known to be up to date with it.
+    listed: Option<Duration>,
+}
+
+impl Roll {
+    /// `None` when there is no telling, or nobody to tell of.
+    pub fn call(&mut self, log: &Log) -> Option<Census> {
+        let began = Time::now();
+        self.enrol(log).ok()?;
+        if self.alive.is_empty() {
+            return None;
+        }
+        procfs::own_stat()?;
+        let (alive, ended): (BTreeSet<_>, BTreeSet<_>) =
+            self.alive.iter().partition(|key| lives(**key));
+        self.alive = alive;
+        self.ended.extend(ended);
+        Some(Census { began, alive: self.alive.iter().copied().collect() })
+    }
+
+    fn enrol(&mut self, log: &Log) -> Result<()> {
+        let directory = &settings::get().directory;
+        let stat = rustix::fs::stat(directory)?;
+        let stamp = Duration::new(stat.st_mtime as u64, stat.st_mtime_nsec as u32);
+        if self.listed == Some(stamp) {
+            return Ok(());
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        for entry in Dir::new(rustix::fs::open(directory, flags, Mode::empty())?)? {
+            if let Some((name, _)) = LogName::parse(&entry?.file_name().to_string_lossy())
+                && name.domain == log.domain
+                && name.key != log.key
+                && !self.ended.contains(&name.key)
+            {
+                self.alive.insert(name.key);
+            }
+        }
+        self.listed = (now > stamp + STAMP_RESOLUTION).then_some(stamp);
+        Ok(())
+    }
+}
+
+/// In doubt, it lives.
+fn lives(key: ProcessKey) -> bool {
+    match procfs::stat(key.pid) {
+        Ok(stat) => !stat.ended && (stat.key == key || key.start_ticks == 0),
+        // `/proc` may hide a process that exists.
+        Err(_) => Pid::from_raw(key.pid as i32)
+            .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
+    }
+}

@@ -1,0 +1,99 @@
+//! All state that belongs to one process. A forked child starts with none.
+
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Mutex, OnceLock};
+
+use gputrace_format::{Record, Time, Writer};
+
+use super::census::Roll;
+use super::log::{self, Log};
+use super::procfs::own_pid;
+use super::title::Title;
+use crate::{cuda, pytest, stack};
+
+#[derive(Default)]
+pub struct Process {
+    pid: u32,
+    log: OnceLock<Option<Log>>,
+    roll: Mutex<Roll>,
+    title: Title,
+    pub stacks: stack::Shared,
+    pub runner: pytest::Runner,
+    pub cuda: cuda::State,
+}
+
+/// Never freed: hooks run until the process is gone, and a child cannot trust its parent's locks.
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
+
+impl Process {
+    pub fn current() -> &'static Self {
+        loop {
+            let seen = CURRENT.load(Acquire);
+            if let Some(process) = Self::own(seen) {
+                return process;
+            }
+            let fresh = Box::into_raw(Box::new(Self { pid: own_pid(), ..Self::default() }));
+            if CURRENT.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: it was never shared.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+
+    /// Allocates nothing, and is `None` in a vforked child.
+    pub fn existing() -> Option<&'static Self> {
+        Self::own(CURRENT.load(Acquire))
+    }
+
+    fn own(pointer: *const Self) -> Option<&'static Self> {
+        // SAFETY: null, or a box that is never freed.
+        unsafe { pointer.as_ref() }.filter(|process| process.pid == own_pid())
+    }
+
+    pub fn after_fork_in_child() {
+        CURRENT.store(ptr::null_mut(), Release);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    fn log(&self) -> Option<&Log> {
+        self.log.get_or_init(log::create).as_ref()
+    }
+
+    /// Creates the log if there is none yet.
+    pub fn writer(&self) -> Option<&Writer> {
+        Some(&self.log()?.writer)
+    }
+
+    pub fn existing_writer(&self) -> Option<&Writer> {
+        Some(&self.log.get()?.as_ref()?.writer)
+    }
+
+    pub fn record(&self, record: &Record) {
+        if let Some(writer) = self.writer() {
+            let now = Time::now();
+            if self.title.is_due(now) {
+                self.record_title();
+            }
+            writer.append(now, record);
+        }
+    }
+
+    pub fn record_title(&self) {
+        if let (Some(writer), Some(title)) = (self.writer(), self.title.changed()) {
+            writer.append(Time::now(), &title);
+        }
+    }
+
+    pub fn record_census(&self) {
+        if let (Some(log), Ok(mut roll)) = (self.log(), self.roll.lock())
+            && let Some(census) = roll.call(log)
+        {
+            self.record(&Record::Census(census));
+        }
+    }
+}

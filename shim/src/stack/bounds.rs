@@ -1,0 +1,60 @@
+//! Which memory an unwinder may read. Bad unwind data must not crash the program.
+
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+
+thread_local! {
+    /// The lowest and highest address of this thread's own stack.
+    static OWN: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    sp: u64,
+    /// The top of the stack, or `sp` on a fiber's or a signal's, whose size is unknown.
+    top: u64,
+    /// How much is known to be free below `sp`.
+    pub room: u64,
+}
+
+impl Bounds {
+    pub fn above(sp: u64) -> Self {
+        let (bottom, top) = OWN.get().unwrap_or_else(|| own_stack().unwrap_or_default());
+        OWN.set(Some((bottom, top)));
+        if (bottom..top).contains(&sp) {
+            Self { sp, top, room: sp - bottom }
+        } else {
+            Self { sp, top: sp, room: 0 }
+        }
+    }
+
+    pub fn read(self, address: u64) -> Option<u64> {
+        let on_stack = (self.sp..self.top).contains(&address);
+        // SAFETY: an aligned word, on our live stack or vouched for by the kernel.
+        (address.is_multiple_of(8) && (on_stack || is_readable(address)))
+            .then(|| unsafe { (address as *const u64).read_volatile() })
+    }
+}
+
+fn own_stack() -> Option<(u64, u64)> {
+    let mut attributes = MaybeUninit::uninit();
+    let (mut bottom, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only after they were filled in.
+    unsafe {
+        (libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0)
+            .then_some(())?;
+        libc::pthread_attr_getstack(attributes.as_ptr(), &mut bottom, &mut size);
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+    }
+    Some((bottom as u64, bottom as u64 + size as u64))
+}
+
+/// The kernel reads a new signal mask before it checks the operation, and so tells a bad address
+/// from a bad operation. Every sandbox allows this call.
+fn is_readable(address: u64) -> bool {
+    // SAFETY: the operation is invalid, so nothing changes.
+    let result = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0usize, 8usize) };
+    address != 0
+        && result == -1
+        && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}

@@ -1,0 +1,117 @@
+//! Takes the calling thread's stack, and defines it in the log if it is new.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::quality::FixedState;
+use framehop::{FrameAddress, Unwinder};
+use gputrace_format::{CodeId, Frame, ModuleId, Record, StackId};
+
+use super::python::{self, PythonFrame};
+use super::snapshot::Module;
+use super::workspace::{NativeFrame, Workspace};
+use super::{Bounds, Snapshot};
+use crate::arch::Registers;
+use crate::process::Process;
+
+const MAX_NATIVE_FRAMES: usize = 8192;
+/// Stands in `Seen` for the record that describes the interpreter.
+const PYTHON_RECORD: u64 = 1;
+
+pub fn capture(
+    process: &Process,
+    space: &mut Workspace,
+    registers: Registers,
+    bounds: Bounds,
+) -> StackId {
+    unwind(space, registers, bounds);
+    space.python_frames(bounds);
+    let mut hasher = FixedState::default().build_hasher();
+    // After an unload, the same addresses may be other code.
+    hasher.write_u64(space.snapshot.generation.unloads);
+    space.native.iter().for_each(|frame| hasher.write_u64(frame.address));
+    space.python.iter().for_each(|frame| frame.hash(&mut hasher));
+    let id = StackId(hasher.finish());
+    process.stacks.seen.once(id.0, || {
+        process.record_title();
+        let frames = Definitions { process, snapshot: &space.snapshot }
+            .interleave(&space.native, &space.python);
+        process.record(&Record::Stack { id, frames });
+    });
+    id
+}
+
+fn unwind(space: &mut Workspace, registers: Registers, bounds: Bounds) {
+    space.native.clear();
+    let mut state = registers.for_unwinding();
+    let mut read = |address| bounds.read(address).ok_or(());
+    let mut next = Some(FrameAddress::from_instruction_pointer(registers.pc));
+    while let Some(address) = next
+        && space.native.len() < MAX_NATIVE_FRAMES
+    {
+        let caller =
+            space.snapshot.unwinder.unwind_frame(address, &mut state, &mut space.rules, &mut read);
+        space.native.push(NativeFrame { address: address.address_for_lookup(), top: state.sp() });
+        next = caller.ok().flatten().and_then(FrameAddress::from_return_address);
+    }
+}
+
+/// Turns raw frames into the log's, defining the modules and functions that they name.
+struct Definitions<'a> {
+    process: &'a Process,
+    snapshot: &'a Snapshot,
+}
+
+impl Definitions<'_> {
+    /// A Python frame goes just inside the native frame of the interpreter loop that runs it.
+    fn interleave(&self, native: &[NativeFrame], python: &[PythonFrame]) -> Vec<Frame> {
+        self.interpreter();
+        let truncated = native.len() == MAX_NATIVE_FRAMES || python.len() == python::MAX_FRAMES;
+        let mut frames = Vec::with_capacity(native.len() + python.len() + 1);
+        let mut python = python.iter().peekable();
+        for frame in native {
+            while let Some(inner) = python.next_if(|inner| inner.anchor < frame.top) {
+                frames.push(self.python(inner));
+            }
+            frames.extend(self.native(frame.address));
+        }
+        frames.extend(python.map(|frame| self.python(frame)));
+        frames.extend(truncated.then_some(Frame::Truncated));
+        frames
+    }
+
+    fn native(&self, address: u64) -> Option<Frame> {
+        let Some(module) = self.snapshot.module_at(address) else { return Some(Frame::Generated) };
+        (!module.is_ours).then(|| Frame::Native {
+            module: self.module(module),
+            address: address.wrapping_sub(module.bias),
+        })
+    }
+
+    fn module(&self, module: &Module) -> ModuleId {
+        self.once(module.id.0, || self.snapshot.describe(module));
+        module.id
+    }
+
+    fn python(&self, frame: &PythonFrame) -> Frame {
+        let (file, function) = (frame.file(), frame.function());
+        let id = CodeId(FixedState::default().hash_one((&file, &function)));
+        self.once(id.0, || Record::Code { id, file: file.text(), function: function.text() });
+        Frame::Python { code: id, line: frame.line() }
+    }
+
+    fn interpreter(&self) {
+        if let Some(python) = &self.snapshot.python
+            && let Some(module) = self.snapshot.module_at(python.address())
+        {
+            self.once(PYTHON_RECORD, || Record::Python {
+                version: python.version.clone(),
+                readable: python.is_readable(),
+                module: self.module(module),
+            });
+        }
+    }
+
+    fn once(&self, id: u64, record: impl FnOnce() -> Record) {
+        self.process.stacks.seen.once(id, || self.process.record(&record()));
+    }
+}

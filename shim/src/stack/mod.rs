@@ -1,0 +1,14 @@
+//! Stacks: native and Python frames, interleaved and interned.
+
+mod bounds;
+mod capture;
+mod python;
+mod seen;
+mod snapshot;
+mod workspace;
+
+pub use bounds::Bounds;
+pub use capture::capture;
+pub use python::PythonFrame;
+pub use snapshot::Snapshot;
+pub use workspace::{Lease, Shared};

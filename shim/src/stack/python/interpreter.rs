@@ -1,0 +1,151 @@
+//! Finds CPython in the process, and walks the calling thread's frames.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::transmute;
+
+use super::frame::{Pointer, PythonFrame};
+use super::layout::{self, Chain, Layout};
+use crate::loader::Object;
+use crate::stack::Bounds;
+
+pub const MAX_FRAMES: usize = 2048;
+
+const OBJECT_TYPE: usize = 8;
+const OWNED_BY_GENERATOR: u8 = 1;
+/// This and higher owners mark frames that run no code of the program's.
+const OWNED_BY_INTERPRETER: u8 = 3;
+/// In `_Py_DebugOffsets`, at the start of `_PyRuntime`.
+const FREE_THREADED_FLAG: usize = 16;
+
+/// None of these functions needs the GIL.
+pub struct Symbols {
+    this_thread: extern "C" fn() -> usize,
+    is_initialized: extern "C" fn() -> c_int,
+    version: extern "C" fn() -> *const c_char,
+    runtime: Option<usize>,
+}
+
+pub struct Interpreter {
+    symbols: Symbols,
+    layout: Option<&'static Layout>,
+    code_type: Option<usize>,
+    pub version: String,
+}
+
+impl Interpreter {
+    pub fn symbols(object: &Object) -> Option<Symbols> {
+        let this_thread = object.function(c"PyGILState_GetThisThreadState")?;
+        let is_initialized = object.function(c"Py_IsInitialized")?;
+        let version = object.function(c"Py_GetVersion")?;
+        // SAFETY: these are the signatures of the stable API.
+        Some(unsafe {
+            Symbols {
+                this_thread: transmute::<usize, extern "C" fn() -> usize>(this_thread),
+                is_initialized: transmute::<usize, extern "C" fn() -> c_int>(is_initialized),
+                version: transmute::<usize, extern "C" fn() -> *const c_char>(version),
+                runtime: object.variable(c"_PyRuntime"),
+            }
+        })
+    }
+
+    pub fn new(symbols: Symbols) -> Self {
+        // SAFETY: it returns a static string.
+        let text = unsafe { CStr::from_ptr((symbols.version)()) }.to_string_lossy();
+        let version = text.split(' ').next().unwrap_or_default().to_owned();
+        // An executable that embeds libpython may have been given its own copy of a variable.
+        let code_type = crate::loader::visit(|object| object.variable(c"PyCode_Type"));
+        let is_free_threaded =
+            || symbols.runtime.is_some_and(|at| Pointer(at).field::<u64>(FREE_THREADED_FLAG) == 1);
+        Self { layout: layout::of(&version, is_free_threaded), symbols, code_type, version }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.layout.is_some()
+    }
+
+    /// An address in the module that holds the interpreter.
+    pub fn address(&self) -> u64 {
+        self.symbols.this_thread as usize as u64
+    }
+
+    /// Appends the frames, innermost first. `None` on an unknown version.
+    pub fn frames(&self, bounds: Bounds, frames: &mut Vec<PythonFrame>) -> Option<()> {
+        let layout = self.layout?;
+        let (mut next, mut cframe) = self.innermost(layout).unwrap_or_default();
+        let mut unanchored = 0;
+        while let Some(frame) = next
+            && frames.len() < MAX_FRAMES
+        {
+            next = frame.follow(layout.frame.previous);
+            let is_entry = matches!(layout.chain, Chain::EntryFrames { .. })
+                && frame.field::<u8>(layout.frame.owner) >= OWNED_BY_INTERPRETER;
+            if !is_entry {
+                frames.extend(self.running(layout, frame));
+            }
+            // A `cframe` is read with care: under greenlets, an outer one may be stale.
+            let outer = |offset| bounds.read(cframe + offset).unwrap_or(0);
+            let anchor = match layout.chain {
+                Chain::EntryFrames { .. } => is_entry.then_some(frame.0 as u64),
+                Chain::FrameObjects { .. } => {
+                    Some(outer(8)).map(|outer| std::mem::replace(&mut cframe, outer))
+                }
+                Chain::CFrames => Some(outer(16))
+                    .filter(|outer| {
+                        bounds.read(outer + 8) == Some(next.map_or(0, |next| next.0 as u64))
+                    })
+                    .map(|outer| std::mem::replace(&mut cframe, outer)),
+            };
+            if let Some(anchor @ 1..) = anchor {
+                frames[unanchored..].iter_mut().for_each(|frame| frame.anchor = anchor);
+                unanchored = frames.len();
+            }
+        }
+        Some(())
+    }
+
+    /// The innermost frame and `cframe`. At shutdown, CPython frees the states of daemon threads,
+    /// but not their frames; so what was read from a state counts only if shutdown had not begun.
+    fn innermost(&self, layout: &Layout) -> Option<(Option<Pointer>, u64)> {
+        let running = || ((self.symbols.is_initialized)() != 0).then_some(());
+        running()?;
+        let state = Some(Pointer((self.symbols.this_thread)())).filter(|state| state.0 != 0)?;
+        let current = state.follow(layout.current)?;
+        running()?;
+        let innermost = match layout.chain {
+            Chain::FrameObjects { cframe } => (Some(current), state.field(cframe)),
+            Chain::CFrames => (current.follow(8), current.0 as u64),
+            Chain::EntryFrames { through_cframe: true } => (current.follow(0), 0),
+            Chain::EntryFrames { through_cframe: false } => (Some(current), 0),
+        };
+        running().map(|()| innermost)
+    }
+
+    /// `None` for a frame that the interpreter itself hides, because its function has not begun.
+    fn running(&self, layout: &'static Layout, frame: Pointer) -> Option<PythonFrame> {
+        // From 3.14, the low bits of the reference are tags.
+        let code = Pointer(frame.follow(layout.frame.code)?.0 & !3);
+        if Some(code.field(layout.header + OBJECT_TYPE)) != self.code_type {
+            return None;
+        }
+        let offset = if let Chain::FrameObjects { .. } = layout.chain {
+            frame.field::<i32>(layout.frame.instruction).max(0) as isize
+        } else {
+            let instruction: usize = frame.field(layout.frame.instruction);
+            let offset = instruction.wrapping_sub(bytecode(layout, frame, code)) as isize / 2;
+            let begun =
+                offset >= code.field::<i32>(layout.header + layout.code.first_traceable) as isize;
+            (begun || frame.field::<u8>(layout.frame.owner) == OWNED_BY_GENERATOR)
+                .then_some(offset.max(0))?
+        };
+        Some(PythonFrame { layout, code, offset: offset as usize, anchor: u64::MAX })
+    }
+}
+
+fn bytecode(layout: &Layout, frame: Pointer, code: Pointer) -> usize {
+    let shared = layout.header + layout.code.bytecode;
+    match layout.frame.bytecode_index.map(|at| frame.field::<i32>(at) as usize) {
+        // The array of copies is the field before the bytecode: a length, then pointers.
+        Some(index @ 1..) => Pointer(code.field(shared - 8)).field(8 + 8 * index),
+        _ => code.0 + shared,
+    }
+}
