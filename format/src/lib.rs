@@ -6,7 +6,9 @@
 mod clock;
 mod layout;
 mod memory;
+mod observation;
 mod process;
+pub mod procfs;
 mod reader;
 mod record;
 pub mod run_directory;
@@ -16,6 +18,7 @@ mod writer;
 pub use clock::Time;
 pub use layout::VERSION;
 pub use memory::{Binding, Key, Kind, Memory, Ordinal, Origin, Overhead, Place, PoolId, Target};
+pub use observation::{Card, CardSample, Holder, Observation, Relation};
 pub use process::{Ancestor, Domain, ProcessKey, Start};
 pub use reader::{Damage, Ending, OpenError, Reader};
 pub use record::{Boundary, Census, Device, Driver, Phase, Record, Unseen};

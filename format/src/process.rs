@@ -1,11 +1,15 @@
 //! Who a process is and where it came from.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
 /// A boot and a pid namespace, hashed. Pids mean the same only within one domain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Domain(pub u32);
 
 /// A process within its domain. The start time tells a reused pid from its earlier holder.
@@ -38,6 +42,6 @@ pub struct Start {
     /// As they were at birth, the parent first.
     pub ancestors: Vec<Ancestor>,
     pub directory: String,
-    /// `PYTEST_CURRENT_TEST` at birth.
-    pub inherited_test: Option<String>,
+    /// Those of [`RECORDED_VARIABLES`](crate::run_directory::RECORDED_VARIABLES) that were set.
+    pub variables: BTreeMap<String, String>,
 }

@@ -1,6 +1,6 @@
 //! Reads a log from its start, up to its end or its first damage.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Seek, SeekFrom};
 
 use crate::layout::{
     CURSOR_AT, DROPPED_AT, HEADER_BYTES, MAGIC, STOPPED_AT, State, Tag, VERSION, VERSION_AT, WORD,
@@ -53,32 +53,43 @@ pub struct Reader<R> {
     intact: Ending,
     latest: Time,
     body: Vec<u8>,
+    /// The writer may yet commit a pending slot, so the log ends there for now.
+    live: bool,
 }
 
 impl<R: BufRead> Reader<R> {
     pub fn open(mut source: R) -> Result<Self, OpenError> {
-        let mut header = [0; HEADER_BYTES];
-        source.read_exact(&mut header).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => OpenError::Cut,
-            _ => OpenError::Io(error),
-        })?;
-        let word = |at: usize| u64::from_le_bytes(header.as_chunks().0[at / WORD]);
-        match word(VERSION_AT) as u32 {
-            _ if header[..WORD] != MAGIC => return Err(OpenError::Foreign),
-            0 => return Err(OpenError::Foreign),
-            found if found > VERSION => return Err(OpenError::Newer { found }),
-            _ => {}
-        }
-        let intact = match (word(STOPPED_AT), word(DROPPED_AT)) {
-            (0, 0) => Ending::Whole,
-            (at, dropped) => Ending::Stopped { at: Time(at), dropped },
-        };
-        let (position, cursor) = (HEADER_BYTES as u64, word(CURSOR_AT));
-        Ok(Self { source, position, cursor, intact, latest: Time(0), body: Vec::new() })
+        let (cursor, intact) = read_header(&mut source)?;
+        let position = HEADER_BYTES as u64;
+        Ok(Self {
+            source,
+            position,
+            cursor,
+            intact,
+            latest: Time(0),
+            body: Vec::new(),
+            live: false,
+        })
+    }
+
+    /// Takes in what was appended since [`Ending::Whole`]. Pass `live` while the writer lives.
+    pub fn resume(&mut self, live: bool) -> Result<(), OpenError>
+    where
+        R: Seek,
+    {
+        self.source.rewind().map_err(OpenError::Io)?;
+        (self.cursor, self.intact) = read_header(&mut self.source)?;
+        self.live = live;
+        self.source.seek(SeekFrom::Start(self.position)).map(drop).map_err(OpenError::Io)
+    }
+
+    /// Whether a slot that is still being written hides later ones.
+    pub fn is_behind(&self) -> bool {
+        self.position < self.cursor
     }
 
     /// The next committed record. Times never fall: where threads took theirs out of order, the
-    /// order in the log decides. Do not call again after an [`Ending`].
+    /// order in the log decides. After an [`Ending`], only a resume reads on.
     pub fn read(&mut self) -> Result<(Time, Record), Ending> {
         loop {
             let at = self.position;
@@ -89,6 +100,9 @@ impl<R: BufRead> Reader<R> {
                 0 if at >= self.cursor => return Err(self.intact.clone()),
                 word => Tag::decode(word).ok_or(Ending::Damaged(Damage::Corrupt(at)))?,
             };
+            if self.live && tag.state == State::Pending {
+                return Err(Ending::Whole);
+            }
             self.body.resize(tag.slot_bytes() - WORD, 0);
             let read = self.source.read_exact(&mut self.body);
             read.map_err(|error| self.ending_at(at, &error))?;
@@ -121,4 +135,25 @@ impl<R: BufRead> Reader<R> {
             kind => Ending::Damaged(Damage::Unreadable(at, kind)),
         }
     }
+}
+
+/// The cursor, and how the log ends if all of it is intact.
+fn read_header(source: &mut impl BufRead) -> Result<(u64, Ending), OpenError> {
+    let mut header = [0; HEADER_BYTES];
+    source.read_exact(&mut header).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => OpenError::Cut,
+        _ => OpenError::Io(error),
+    })?;
+    let word = |at: usize| u64::from_le_bytes(header.as_chunks().0[at / WORD]);
+    match word(VERSION_AT) as u32 {
+        _ if header[..WORD] != MAGIC => return Err(OpenError::Foreign),
+        0 => return Err(OpenError::Foreign),
+        found if found > VERSION => return Err(OpenError::Newer { found }),
+        _ => {}
+    }
+    let intact = match (word(STOPPED_AT), word(DROPPED_AT)) {
+        (0, 0) => Ending::Whole,
+        (at, dropped) => Ending::Stopped { at: Time(at), dropped },
+    };
+    Ok((word(CURSOR_AT), intact))
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeId, Frame, Memory, ModuleId, ProcessKey, StackId, Start, Time};
+use crate::{CodeId, Frame, Memory, ModuleId, Observation, ProcessKey, StackId, Start, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
@@ -43,6 +43,10 @@ pub enum Record {
     /// The process began an orderly exit. Later exit handlers may still add records.
     Exit,
     Unseen(Unseen),
+    /// What the plugin, the Python API or `gputrace mark` had to say, as JSON.
+    Mark(String),
+    /// Only in a collector's log.
+    Observation(Observation),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,11 +77,17 @@ pub enum Phase {
 /// A step of a test runner. A setup opens a test, and closes the one before it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Boundary {
-    Setup { test: String },
+    Setup {
+        test: String,
+    },
     Call,
     Teardown,
     TestEnd,
     SessionEnd,
+    /// A runner started this process for one test, which lasts as long as the process.
+    Process {
+        test: String,
+    },
 }
 
 /// Which processes of the writer's domain live. A process whose log began before `began` and that

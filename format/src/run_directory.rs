@@ -1,6 +1,7 @@
 //! The names of a run's directory and files, and the variables that carry a run to descendants.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use time::OffsetDateTime;
 
@@ -11,15 +12,34 @@ pub const LINEAGE_VARIABLE: &str = "GPUTRACE_LINEAGE";
 pub const FOLLOW_EXEC_VARIABLE: &str = "GPUTRACE_FOLLOW_EXEC";
 /// A folder that followed children keep on their `LD_LIBRARY_PATH`.
 pub const FOLLOW_LIBRARIES_VARIABLE: &str = "GPUTRACE_FOLLOW_LIBRARIES";
+/// The test that pytest is running, and its phase.
+pub const TEST_VARIABLE: &str = "PYTEST_CURRENT_TEST";
+/// Set by the plugin while a wide fixture starts, so that its processes are known as its own.
+pub const FIXTURE_VARIABLE: &str = "GPUTRACE_FIXTURE";
+
+/// All of the environment that a log's start holds.
+pub const RECORDED_VARIABLES: &[&str] = &[
+    TEST_VARIABLE,
+    FIXTURE_VARIABLE,
+    "GPUTRACE_WAIT",
+    "GPUTRACE_MIN_LEAK",
+    "GPUTRACE_WARM_UP",
+    "GPUTRACE_SHARED",
+];
 
 /// Holds the runs that were given no directory.
 pub const DEFAULT_PARENT: &str = "gputrace-runs";
 
 pub const LOG_EXTENSION: &str = "gtlog";
+/// How a collector's log is named before its number.
+pub const COLLECTOR_PREFIX: &str = "collector-";
 /// A log whose first record is still being written.
 pub const UNFINISHED_EXTENSION: &str = "new";
 /// An empty file, left by a process that could not make its log.
 pub const LOST_EXTENSION: &str = "lost";
+
+/// A directory's time stamp can be this coarse, so one this recent may hide a further change.
+pub const STAMP_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// A relative path for a new run. These sort by the second at which they began.
 pub fn fresh(pid: u32) -> PathBuf {

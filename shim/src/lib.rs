@@ -21,6 +21,7 @@ mod errno;
 mod interpose;
 mod lifecycle;
 mod loader;
+mod marks;
 mod process;
 mod pytest;
 mod recorder;

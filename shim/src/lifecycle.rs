@@ -7,7 +7,7 @@ use gputrace_format::Record;
 use crate::loader::fork_gate;
 use crate::process::{Process, lineage, settings};
 use crate::recorder::{Inside, observe};
-use crate::{errno, interpose, pytest};
+use crate::{errno, interpose, marks, pytest};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -26,6 +26,7 @@ extern "C" fn on_load() {
         interpose::resolve();
         settings::get().export();
         interpose::follow::prepare();
+        marks::notice_process_test();
     });
     // SAFETY: the handlers stay mapped, since the library cannot be unloaded.
     unsafe {

@@ -9,13 +9,13 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use gputrace_format::run_directory::TEST_VARIABLE;
 use gputrace_format::{Boundary, Phase, Record};
 
 use crate::process::{Process, settings};
 use crate::recorder::{Recorder, thread_id};
 use crate::stack::PythonFrame;
 
-pub const TEST_VARIABLE: &str = "PYTEST_CURRENT_TEST";
 /// pytest 8.2 and later restore this as `main` returns.
 pub const VERSION_VARIABLE: &str = "PYTEST_VERSION";
 
@@ -75,7 +75,12 @@ pub fn version_variable_changes(recorder: &mut Recorder) {
     let by_pytest =
         frames.iter().take(ENVIRON_DEPTH).any(|frame| frame.file().text().contains("/_pytest/"));
     if by_pytest && !within_session(frames) {
-        end_session(recorder.process);
+        // The tests may all have run in forked children, which never see the session end.
+        let process = recorder.process;
+        if process.existing_writer().is_none() && settings::get().directory.exists() {
+            record(process, Boundary::SessionEnd);
+        }
+        end_session(process);
     }
 }
 

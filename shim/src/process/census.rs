@@ -4,17 +4,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use gputrace_format::run_directory::LogName;
+use gputrace_format::run_directory::{LogName, STAMP_RESOLUTION};
 use gputrace_format::{Census, ProcessKey, Time};
 use rustix::fs::{Dir, Mode, OFlags};
-use rustix::io::{Errno, Result};
-use rustix::process::{Pid, test_kill_process};
+use rustix::io::Result;
 
 use super::log::Log;
 use super::{procfs, settings};
-
-/// A directory's time stamp can be this coarse, so one this recent may hide a further change.
-const STAMP_RESOLUTION: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Roll {
@@ -34,7 +30,7 @@ impl Roll {
         }
         procfs::own_stat()?;
         let (alive, ended): (BTreeSet<_>, BTreeSet<_>) =
-            self.alive.iter().partition(|key| lives(**key));
+            self.alive.iter().partition(|key| procfs::lives(**key));
         self.alive = alive;
         self.ended.extend(ended);
         Some(Census { began, alive: self.alive.iter().copied().collect() })
@@ -60,15 +56,5 @@ impl Roll {
         }
         self.listed = (now > stamp + STAMP_RESOLUTION).then_some(stamp);
         Ok(())
-    }
-}
-
-/// In doubt, it lives.
-fn lives(key: ProcessKey) -> bool {
-    match procfs::stat(key.pid) {
-        Ok(stat) => !stat.ended && (stat.key == key || key.start_ticks == 0),
-        // `/proc` may hide a process that exists.
-        Err(_) => Pid::from_raw(key.pid as i32)
-            .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
     }
 }

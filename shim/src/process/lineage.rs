@@ -101,6 +101,10 @@ impl Lineage {
         self.chain[0].0
     }
 
+    pub fn parent_is(&self, name: &str) -> bool {
+        self.chain.get(1).is_some_and(|(_, parent)| parent.as_slice() == name.as_bytes())
+    }
+
     pub fn ancestors(&self) -> Vec<Ancestor> {
         let named = |(key, name): &(ProcessKey, Name)| Ancestor {
             key: *key,

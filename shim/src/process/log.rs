@@ -1,14 +1,11 @@
 //! Creates this process's log in the run directory.
 
 use std::fs::DirBuilder;
-use std::hash::BuildHasher;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::time::SystemTime;
 
-use foldhash::quality::FixedState;
-use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName};
-use gputrace_format::{Domain, ProcessKey, Record, Start, Time, Writer};
+use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, RECORDED_VARIABLES};
+use gputrace_format::{Domain, ProcessKey, Record, Start, Writer};
 use rustix::fs::{CWD, FileType, Mode};
 
 use super::{lineage, procfs, settings};
@@ -49,20 +46,12 @@ pub fn create() -> Option<Log> {
 
 fn describe_self() -> Start {
     let lineage = lineage::current();
-    let mut buffer = [0; 64];
-    let boot_id = procfs::read("/proc/sys/kernel/random/boot_id", &mut buffer).unwrap_or_default();
-    let boot_id = String::from_utf8_lossy(boot_id).trim().to_owned();
-    let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |stat| stat.st_ino);
-    let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    let recorded = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
     Start {
         key: lineage.key(),
-        domain: Domain(FixedState::default().hash_one((&boot_id, namespace)) as u32),
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        boot_id,
         born: lineage.born,
-        boot_unix_nanos: unix_nanos.saturating_sub(Time::now().0),
         ancestors: lineage.ancestors(),
-        directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
-        inherited_test: settings::get().inherited_test.clone(),
+        variables: RECORDED_VARIABLES.iter().filter_map(recorded).collect(),
+        ..procfs::describe_machine()
     }
 }

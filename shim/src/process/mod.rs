@@ -3,9 +3,9 @@
 mod census;
 pub mod lineage;
 mod log;
-mod procfs;
 pub mod settings;
 mod state;
 mod title;
 
+use gputrace_format::procfs;
 pub use state::Process;

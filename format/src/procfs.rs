@@ -1,11 +1,14 @@
 //! What `/proc` says of a process, read without allocating.
 
 use std::fmt::Write;
+use std::time::SystemTime;
 
 use arrayvec::{ArrayString, ArrayVec};
-use gputrace_format::ProcessKey;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::process::{Pid, Signal, test_kill_process};
+
+use crate::{Domain, ProcessKey, Start, Time};
 
 /// The kernel's name for a process.
 pub type Name = ArrayVec<u8, 16>;
@@ -54,7 +57,7 @@ fn parse(line: &[u8]) -> Option<Stat> {
     let field = |number: usize| rest.split(' ').nth(number - 3)?.parse::<u64>().ok();
     let (flags, threads) = (field(9)?, field(20)?);
     // Any fatal signal becomes a pending SIGKILL as it is sent.
-    let killed = field(31)? >> (libc::SIGKILL - 1) & 1 == 1 || flags & SIGNALLED != 0;
+    let killed = field(31)? >> (Signal::KILL.as_raw() - 1) & 1 == 1 || flags & SIGNALLED != 0;
     // A main thread that has exited shows as a zombie while the other threads run.
     let exited = (rest.starts_with(['Z', 'X']) || flags & EXITING != 0) && threads <= 1;
     let pid = str::from_utf8(&line[..open]).ok()?.trim().parse().ok()?;
@@ -64,4 +67,30 @@ fn parse(line: &[u8]) -> Option<Stat> {
         parent: field(4)? as u32,
         ended: killed || exited,
     })
+}
+
+/// In doubt, it lives.
+pub fn lives(key: ProcessKey) -> bool {
+    match stat(key.pid) {
+        Ok(stat) => !stat.ended && (stat.key == key || key.start_ticks == 0),
+        // `/proc` may hide a process that exists.
+        Err(_) => Pid::from_raw(key.pid as i32)
+            .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
+    }
+}
+
+/// A [`Start`] with this machine's part filled in. Unlike the rest of this module, it allocates.
+pub fn describe_machine() -> Start {
+    let mut buffer = [0; 64];
+    let boot_id = read("/proc/sys/kernel/random/boot_id", &mut buffer).unwrap_or_default();
+    let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |stat| stat.st_ino);
+    let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    Start {
+        domain: Domain(crc32fast::hash(&[boot_id, &namespace.to_le_bytes()].concat())),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        boot_id: String::from_utf8_lossy(boot_id).trim().to_owned(),
+        boot_unix_nanos: unix_nanos.saturating_sub(Time::now().0),
+        directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+        ..Start::default()
+    }
 }

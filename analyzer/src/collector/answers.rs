@@ -1,0 +1,178 @@
+//! What the collector can be asked: one line of JSON, answered by another.
+
+use std::time::Duration;
+
+use gputrace_format::{ProcessKey, Time, procfs};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::server::Collector;
+use crate::ledger::{RawFrame, Runner, SpanId};
+use crate::render;
+use crate::report::Builder;
+use crate::rules::{self, Reason};
+use crate::run::load_policies;
+
+/// Past the wait by this much, an answer is given with whatever is known.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// `pid` is the process that asks, or on whose behalf it is asked.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "snake_case")]
+pub enum Request {
+    Join {
+        pid: u32,
+    },
+    Leave {
+        pid: u32,
+    },
+    /// Sample the cards now.
+    Sample,
+    /// What does this process hold of its open test's and its finished fixtures' memory?
+    Holding {
+        pid: u32,
+    },
+    /// What did the test that just ended leave, or else the section? With `wait`, once that is certain.
+    Verdict {
+        pid: u32,
+        wait: bool,
+        table: bool,
+    },
+    /// Answer once nothing under this process is left undecided.
+    Settle {
+        pid: u32,
+    },
+}
+
+fn key_of(pid: u32) -> ProcessKey {
+    procfs::stat(pid).map_or(ProcessKey { pid, start_ticks: 0 }, |stat| stat.key)
+}
+
+impl Collector {
+    /// `None` while the answer has to wait.
+    pub fn answer(&mut self, request: &Request, asked: Time) -> Option<Value> {
+        let done = Some(json!({}));
+        match *request {
+            Request::Join { pid } => {
+                self.members.lock().ok()?.owners.insert(key_of(pid));
+                self.has_had_owner = true;
+                self.policies = load_policies(&self.directory, &self.ledger).unwrap_or_default();
+                self.sampler.now();
+                done
+            }
+            Request::Leave { pid } => {
+                self.members.lock().ok()?.owners.retain(|owner| owner.pid != pid);
+                done
+            }
+            Request::Sample => {
+                self.sampler.now();
+                done
+            }
+            Request::Holding { pid } => {
+                self.with_runner(pid, asked, |runner| Some(self.holding(runner)))
+            }
+            Request::Verdict { pid, wait, table } => {
+                self.with_runner(pid, asked, |runner| self.verdict(runner, wait, table))
+            }
+            Request::Settle { pid } => {
+                let root = (self.domain, key_of(pid));
+                let is_under =
+                    |runner: &Runner| runner.identity == root || runner.ancestors.contains(&root);
+                let open =
+                    self.ledger.spans.iter().filter(|(_, span)| span.session_ended.is_none());
+                let mut ours = open.filter(|(_, span)| is_under(&self.ledger.runners[span.runner]));
+                done.filter(|_| !ours.any(|(id, _)| self.is_pending(id)))
+            }
+        }
+    }
+
+    /// A free that another thread has not returned from hides the runner's later records for a while.
+    fn with_runner(
+        &self,
+        pid: u32,
+        asked: Time,
+        answer: impl FnOnce(&Runner) -> Option<Value>,
+    ) -> Option<Value> {
+        let identity = (self.domain, key_of(pid));
+        match self.ledger.runner_of(identity) {
+            Some(runner) if !self.logs.is_behind(identity) => answer(runner),
+            Some(runner) if Time::now().since(asked) < self.policies.of(runner).wait + GRACE => {
+                None
+            }
+            _ => Some(json!({"unknown": true})),
+        }
+    }
+
+    fn holding(&self, runner: &Runner) -> Value {
+        let ledger = &self.ledger;
+        let blocks = runner
+            .open
+            .last()
+            .into_iter()
+            .chain(&runner.closing)
+            .flat_map(|span| ledger.blocks_in(*span));
+        let own = blocks.filter(|facts| {
+            facts.allocated_on().is_some()
+                && ledger.processes[facts.process].identity() == runner.identity
+        });
+        let blocks = own.map(|facts| {
+            let caller =
+                ledger.stacks.all[facts.stack].frames.iter().find_map(|frame| match frame {
+                    RawFrame::Python { file, function, .. } => Some((&**file, &**function)),
+                    _ => None,
+                });
+            json!({"address": facts.address, "caller": caller})
+        });
+        json!({"blocks": blocks.collect::<Vec<_>>()})
+    }
+
+    /// Whether the span's verdict may still change, or a dead process's memory is on its way back.
+    fn is_pending(&self, id: SpanId) -> bool {
+        let span = &self.ledger.spans[id];
+        let runner = &self.ledger.runners[span.runner];
+        let Some(age) = span.ended.map(|ended| Time::now().since(ended)) else { return false };
+        let wait = self.policies.of(runner).wait;
+        if age >= wait + GRACE {
+            return false;
+        }
+        let mut returns =
+            self.ledger.watch.returns.values().filter(|awaited| awaited.during == Some(id));
+        if age < wait && returns.any(|awaited| awaited.back.is_none()) {
+            self.sampler.soon();
+            return true;
+        }
+        !span.leftovers.is_empty()
+            && rules::judge(&self.ledger, &self.policies, id)
+                .iter()
+                .any(|found| found.reason == Reason::Undecided)
+    }
+
+    fn verdict(&self, runner: &Runner, wait: bool, table: bool) -> Option<Value> {
+        let spans: Vec<SpanId> = match runner.open.is_empty() {
+            true => runner.previous.iter().chain(&runner.closing).copied().collect(),
+            false => runner.section.into_iter().collect(),
+        };
+        if wait && spans.iter().any(|span| self.is_pending(*span)) {
+            return None;
+        }
+        let mut failing: Vec<_> = spans
+            .iter()
+            .flat_map(|span| rules::judge(&self.ledger, &self.policies, *span))
+            .collect();
+        failing.retain(|found| found.reason.fails());
+        rules::sort(&mut failing);
+        if failing.is_empty() && !table {
+            return Some(json!({}));
+        }
+        let builder = Builder::new(&self.ledger, &self.policies, &[]);
+        let findings: Vec<_> = failing.iter().map(|found| builder.finding(found)).collect();
+        let table = spans.first().filter(|_| table).map(|test| {
+            render::table::render(&builder.test(*test, Vec::new()), &builder.devices())
+        });
+        let failure =
+            (!findings.is_empty()).then(|| render::gate::render(&findings, self.ledger.simulated));
+        Some(
+            json!({"failure": failure, "table": table, "bytes": failing.iter().map(|found| found.bytes).sum::<crate::units::Bytes>()}),
+        )
+    }
+}

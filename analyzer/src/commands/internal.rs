@@ -1,0 +1,109 @@
+//! What the Python package of the same version asks of this binary. None of it is for users.
+
+use std::fs::DirBuilder;
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+
+use super::{emit, report, report_of, run, wait_free};
+use crate::collector::client::{Client, socket_name};
+use crate::report::Verdict;
+use crate::run::store_settings;
+use crate::settings::Settings;
+use crate::units::Bytes;
+use crate::{collector, libraries, render};
+
+/// Holds what the plugin last printed.
+pub const PLUGIN_SUMMARY: &str = "summary.txt";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// The variables that would trace a program.
+    Environment(Sources),
+    /// Stores the owner's settings, and makes sure that the run has a collector.
+    Join {
+        directory: PathBuf,
+        owner: u32,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// The collector itself, which listens on its standard input.
+    Collect {
+        directory: PathBuf,
+    },
+    /// Writes the page, and sums up the owner's tests.
+    Conclude {
+        directory: PathBuf,
+        owner: u32,
+    },
+    Size {
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    WaitFree(wait_free::Arguments),
+}
+
+#[derive(clap::Args)]
+pub struct Sources {
+    #[arg(long, default_value = ".")]
+    root: PathBuf,
+    /// KEY=VALUE
+    #[arg(long)]
+    set: Vec<String>,
+}
+
+impl Sources {
+    fn load(&self) -> Result<Settings> {
+        let flags = self.set.iter().filter_map(|flag| flag.split_once('='));
+        let flags: Vec<_> = flags.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Settings::load(&std::path::absolute(&self.root)?, &Default::default(), &flags)
+    }
+}
+
+pub fn main(command: Command) -> Result<u8> {
+    let answer = match command {
+        Command::Environment(sources) => {
+            let follow = if sources.load()?.follow_exec { "1" } else { "0" };
+            json!({"LD_PRELOAD": run::preloads(&libraries::shim()?).to_string_lossy(), "GPUTRACE_FOLLOW_EXEC": follow})
+        }
+        Command::Join { directory, owner, sources } => join(&directory, owner, &sources.load()?),
+        Command::Collect { directory } => {
+            let listener = std::io::stdin().as_fd().try_clone_to_owned()?;
+            return collector::serve(&directory, listener.into()).map(|()| 0);
+        }
+        Command::Conclude { directory, owner } => {
+            let report = report_of(&directory, Some(owner))?;
+            let summary = render::text::summary(&report);
+            std::fs::write(directory.join(PLUGIN_SUMMARY), &summary)?;
+            let page = report::write_page(&directory, &report)?;
+            let is_idle = report.verdict == Verdict::Clean
+                && report.processes.iter().all(|process| process.devices.is_empty());
+            let summary =
+                if is_idle { "gputrace: no GPU memory was used\n".to_owned() } else { summary };
+            json!({"summary": summary + &page, "fails": report.verdict == Verdict::Findings})
+        }
+        Command::Size { text } => {
+            json!({"bytes": text.parse::<Bytes>().map_err(|cause| anyhow!(cause))?})
+        }
+        Command::WaitFree(arguments) => wait_free::wait(&arguments)?,
+    };
+    emit(&answer.to_string(), None).map(|()| 0)
+}
+
+/// Bad settings are the user's to mend. Any other trouble is ours, and the tests go on.
+fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
+    let name = format!("settings-{owner}.json");
+    let joined = || -> Result<String> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        store_settings(directory, &name, settings)?;
+        Client::join(directory, owner, &[])?;
+        Ok(socket_name(directory)?)
+    };
+    let (socket, trouble) = joined()
+        .map_or_else(|cause| (None, Some(format!("{cause:#}"))), |socket| (Some(socket), None));
+    let Settings { fail, table, wait, .. } = settings;
+    json!({"settings": name, "socket": socket, "trouble": trouble, "fail": fail, "table": table, "wait": wait.as_secs_f64()})
+}

@@ -1,0 +1,136 @@
+use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
+use std::io::{Error, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf, absolute};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use gputrace_format::run_directory::{
+    DIRECTORY_VARIABLE, FOLLOW_EXEC_VARIABLE, LINEAGE_VARIABLE, fresh,
+};
+
+use super::internal::PLUGIN_SUMMARY;
+use super::signals::{Forwarder, end_like};
+use super::{report, report_of, tell};
+use crate::collector::client::Client;
+use crate::run::{RUN_SETTINGS, has_logs, store_settings};
+use crate::settings::{Settings, variable_of};
+use crate::simulate::Cards;
+use crate::{libraries, render};
+
+/// Trace a command and its descendants, then print a summary and write the report. Exits as it did
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The run's folder [default: GPUTRACE_DIR, or a new one under gputrace-runs/]
+    #[arg(long, value_name = "RUN")]
+    dir: Option<PathBuf>,
+    /// Use simulated cards in place of the driver, such as 4x80GiB
+    #[arg(long, value_name = "CARDS")]
+    simulate: Option<Cards>,
+    /// Keep tracing children whose environment is cleared, or whose LD_PRELOAD is overwritten
+    #[arg(long)]
+    follow_exec: bool,
+    /// How long another process may take to release a test's memory [default: 10]
+    #[arg(long, value_name = "SECONDS")]
+    wait: Option<String>,
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(arguments: Arguments) -> Result<u8> {
+    let flags =
+        [("follow-exec", arguments.follow_exec.then(|| "1".to_owned())), ("wait", arguments.wait)];
+    let flags: Vec<_> =
+        flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+    let settings = Settings::load(&std::env::current_dir()?, &Default::default(), &flags)?;
+    let directory = choose_directory(arguments.dir)?;
+    let library = libraries::shim()?;
+    let prepared =
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(Into::into);
+    let prepared = prepared.and_then(|()| store_settings(&directory, RUN_SETTINGS, &settings));
+    let scratch = prepared.is_err().then(tempfile::tempdir).transpose()?;
+    let state = scratch.as_ref().map_or(&*directory, |scratch| scratch.path()).join("simulator");
+    let simulated =
+        arguments.simulate.map(|cards| cards.variables(&state)).transpose()?.unwrap_or_default();
+
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]).envs(simulated.iter().cloned());
+    let mut collector = None;
+    match &prepared {
+        Ok(()) => {
+            command
+                .env("LD_PRELOAD", preloads(&library))
+                .env(DIRECTORY_VARIABLE, &directory)
+                .env_remove(LINEAGE_VARIABLE);
+            command.envs(flags.iter().map(|(key, value)| (variable_of(key), value)));
+            command.envs(settings.follow_exec.then_some((FOLLOW_EXEC_VARIABLE, "1")));
+            let joined = Client::join(&directory, std::process::id(), &simulated);
+            collector = joined
+                .inspect_err(|cause| {
+                    tell(&format!("gputrace: the run has no collector: {cause:#}\n"))
+                })
+                .ok();
+        }
+        Err(cause) => tell(&format!(
+            "gputrace: cannot write to {}: {}. The program runs untraced; set --dir to a writable folder.\n",
+            directory.display(),
+            cause.root_cause()
+        )),
+    }
+    let mut forwarder = Forwarder::new()?;
+    let status = match command.spawn() {
+        Ok(child) => forwarder.wait(child)?,
+        Err(cause) => return Ok(could_not_start(&arguments.command[0], &cause)),
+    };
+    if prepared.is_ok() {
+        // The report says so if the collector has died.
+        let _ = collector.map(|collector| collector.leave(std::process::id(), settings.wait));
+        tell(
+            &conclude(&directory)
+                .unwrap_or_else(|cause| format!("gputrace: no report: {cause:#}\n")),
+        );
+    }
+    drop(scratch);
+    Ok(end_like(status))
+}
+
+fn choose_directory(given: Option<PathBuf>) -> Result<PathBuf> {
+    // Inside another run, the variable names that run's folder.
+    let named = std::env::var_os(DIRECTORY_VARIABLE)
+        .filter(|named| !named.is_empty() && std::env::var_os(LINEAGE_VARIABLE).is_none());
+    let directory =
+        absolute(given.or(named.map(Into::into)).unwrap_or_else(|| fresh(std::process::id())))?;
+    ensure!(
+        !has_logs(&directory),
+        "{} already holds a run; remove it, or name another folder with --dir",
+        directory.display()
+    );
+    Ok(directory)
+}
+
+/// Ours goes last, since a sanitizer's runtime must come first; any other build of ours is dropped.
+pub fn preloads(library: &Path) -> OsString {
+    let listed = std::env::var("LD_PRELOAD").unwrap_or_default();
+    let others = listed
+        .split([':', ' '])
+        .filter(|entry| !entry.is_empty() && !entry.ends_with(libraries::SHIM_NAME));
+    others.map(OsStr::new).chain([library.as_os_str()]).collect::<Vec<_>>().join(":".as_ref())
+}
+
+fn conclude(directory: &Path) -> Result<String> {
+    let report = report_of(directory, None)?;
+    let summary = render::text::summary(&report);
+    // The plugin may have printed the same findings a moment ago.
+    let printed = std::fs::read_to_string(directory.join(PLUGIN_SUMMARY)).unwrap_or_default();
+    let is_repeat = !printed.is_empty() && printed.lines().skip(1).eq(summary.lines().skip(1));
+    let summary =
+        if is_repeat { format!("gputrace: {}\n", render::headline(&report)) } else { summary };
+    Ok(summary + &report::write_page(directory, &report)?)
+}
+
+/// With a shell's exit codes.
+pub fn could_not_start(program: &OsStr, cause: &Error) -> u8 {
+    tell(&format!("gputrace: cannot run {}: {cause}\n", program.display()));
+    if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }
+}

@@ -1,0 +1,92 @@
+//! Whose an allocation is: by time and lineage, since pooled workers outlive the test that started
+//! them.
+
+use gputrace_format::run_directory::{FIXTURE_VARIABLE, TEST_VARIABLE};
+use gputrace_format::{Phase, Time};
+
+use super::ids::RunnerId;
+use super::{Ledger, Owner, Process, ProcessId, Runner, SpanKind};
+
+/// The kernel dates a process's start to this many nanoseconds.
+const TICK: u64 = 10_000_000;
+
+impl Ledger {
+    pub(super) fn owner_now(&self, process: ProcessId) -> Option<Owner> {
+        let (runner, is_ambiguous) = self.runner_for(&self.processes[process], 0)?;
+        Some(Owner { is_ambiguous, ..runner.owner()? })
+    }
+
+    /// The nearest ancestor that runs tests, or else any runner, and whether there was a choice.
+    fn runner_for(&self, process: &Process, skip: usize) -> Option<(&Runner, bool)> {
+        let mut line =
+            process.line().skip(skip).filter_map(|identity| self.runner_ids.get(&identity));
+        // One whose session is over still claims its descendants, so that no other runner does.
+        if let Some(id) = line.find(|id| !self.runners[**id].history.is_empty()) {
+            return Some((&self.runners[*id], false));
+        }
+        // A worker that has not reached its first test is still importing.
+        if process
+            .line()
+            .filter_map(|identity| self.runner_of(identity))
+            .next()
+            .is_some_and(|runner| runner.identity == process.identity())
+        {
+            return None;
+        }
+        let runner = &self.runners[*self.active.first()?];
+        Some((runner, self.active.len() > 1 || runner.is_isolated))
+    }
+
+    pub(super) fn note_owner(&mut self, id: RunnerId) {
+        let runner = &mut self.runners[id];
+        let owner = runner.owner();
+        if runner.history.last().and_then(|(_, last)| last.as_ref()) != owner.as_ref() {
+            runner.history.push((self.now, owner));
+        }
+    }
+
+    /// What was running when a process was born. Its start time is coarse, and our library first
+    /// runs a little later, so what it inherited decides within that stretch.
+    pub(super) fn starter(&self, process: &Process) -> Option<Owner> {
+        let (runner, is_ambiguous) = self.runner_for(process, 1)?;
+        let inherited = |name| process.start.variables.get(name);
+        if let Some(&span) = inherited(FIXTURE_VARIABLE).and_then(|key| runner.fixtures.get(key)) {
+            return Some(Owner { span, phase: Phase::Setup, fixture: None, is_ambiguous });
+        }
+        let born = process.start.born;
+        let earliest = match process.start.key.start_ticks {
+            0 => Time(born.0.saturating_sub(10 * TICK)),
+            ticks => Time(ticks.saturating_mul(TICK)).min(born),
+        };
+        let until = |time| runner.history.partition_point(|(changed, _)| *changed <= time);
+        let stretch = &runner.history[until(earliest).saturating_sub(1)..until(born)];
+        let owners = || stretch.iter().rev().filter_map(|(_, owner)| owner.as_ref());
+        let is_inherited = |owner: &&Owner| {
+            let phase = format!("{:?}", owner.phase).to_lowercase();
+            inherited(TEST_VARIABLE) == Some(&format!("{} ({phase})", self.spans[owner.span].name))
+        };
+        let named = owners().filter(is_inherited).max_by_key(|owner| owner.fixture.is_some());
+        let owner = named.or(stretch.last()?.1.as_ref())?;
+        Some(Owner { is_ambiguous, ..owner.clone() })
+    }
+
+    /// A process is not known as a runner until its first test, so what it and its descendants hold
+    /// by then is claimed late.
+    pub(super) fn begin_import(&mut self, id: RunnerId) {
+        let span = self.begin_span(id, SpanKind::Import, "import and collection".to_owned());
+        let runner = &mut self.runners[id];
+        runner.import = Some(span);
+        runner.unfinished.push(span);
+        let is_ours = |process: ProcessId| {
+            self.processes[process].line().any(|identity| identity == runner.identity)
+        };
+        let early = self.blocks.all.iter().filter(|(_, block)| {
+            let is_unclaimed =
+                block.facts.owner.as_ref().is_none_or(|owner| self.spans[owner.span].runner != id);
+            is_unclaimed && block.leftovers.is_empty() && is_ours(block.facts.process)
+        });
+        for block in early.map(|(block, _)| *block).collect::<Vec<_>>() {
+            self.hand_over(block, span);
+        }
+    }
+}

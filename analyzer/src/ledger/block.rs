@@ -1,0 +1,149 @@
+//! Blocks of memory and their counted references.
+//!
+//! A block is *settled* once no living process refers to it: the card has it back. It is removed
+//! when its last reference is released, which a dead process never does.
+
+use foldhash::HashMap;
+use gputrace_format::{Kind, Time};
+
+use super::ids::BlockId;
+use super::{DeviceId, Ledger, Owner, ProcessId, SpanId, StackRef};
+use crate::units::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Allocation(Kind),
+    /// What a pool has reserved and is not using. Its size changes.
+    Cache,
+    /// No call says what it costs, so it has no bytes.
+    Context,
+    /// Memory from outside the run, or an object that only keeps other blocks alive.
+    External,
+}
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// Its maker.
+    pub process: ProcessId,
+    /// `None` for pinned host memory.
+    pub device: Option<DeviceId>,
+    pub bytes: Bytes,
+    pub nature: Nature,
+    /// Its address, or its handle if it has none.
+    pub address: u64,
+    pub stack: StackRef,
+    pub thread: u32,
+    pub born: Time,
+    pub owner: Option<Owner>,
+}
+
+impl Facts {
+    fn managed(&self) -> Bytes {
+        if self.nature == Nature::Allocation(Kind::Managed) { self.bytes } else { Bytes::ZERO }
+    }
+
+    /// The device, if the block counts among its allocations.
+    pub fn allocated_on(&self) -> Option<DeviceId> {
+        self.device.filter(|_| matches!(self.nature, Nature::Allocation(_)))
+    }
+}
+
+pub struct Block {
+    pub facts: Facts,
+    /// One entry for each reference.
+    pub holders: Vec<ProcessId>,
+    pub settled: bool,
+    /// Its place in its maker's pools.
+    pub pool: Option<usize>,
+    /// The entries that follow its fate: one for each scope that it has outlived.
+    pub leftovers: Vec<(SpanId, usize)>,
+    /// The blocks bound to this one, each with its offset and who bound it.
+    pub bound: Vec<(u64, BlockId, ProcessId)>,
+}
+
+#[derive(Default)]
+pub struct Blocks {
+    pub all: HashMap<BlockId, Block>,
+    made: usize,
+}
+
+impl Ledger {
+    /// A block with one reference, from `holder`.
+    pub(super) fn make_block(&mut self, facts: Facts, holder: ProcessId) -> BlockId {
+        let id = BlockId::from(self.blocks.made);
+        self.blocks.made += 1;
+        if self.is_tallied(&facts, holder) {
+            self.tally(&facts, true);
+        }
+        let settled = self.processes[holder].ended.is_some();
+        if !settled {
+            if let Some(device) = facts.allocated_on() {
+                let card = &mut self.devices[device];
+                card.held += facts.bytes;
+                card.managed += facts.managed();
+                card.peak = card.peak.max(card.held);
+                self.raise_peaks(device);
+            }
+            self.enter_span(id, &facts);
+        }
+        let (holders, leftovers, bound) = (vec![holder], Vec::new(), Vec::new());
+        self.blocks.all.insert(id, Block { facts, holders, settled, pool: None, leftovers, bound });
+        id
+    }
+
+    pub(super) fn retain(&mut self, id: BlockId, holder: ProcessId) {
+        if let Some(block) = self.blocks.all.get_mut(&id) {
+            block.holders.push(holder);
+        }
+    }
+
+    pub(super) fn release(&mut self, id: BlockId, holder: ProcessId) {
+        let Some(block) = self.blocks.all.get_mut(&id) else { return };
+        let Some(index) = block.holders.iter().position(|known| *known == holder) else { return };
+        block.holders.swap_remove(index);
+        self.settle_if_unheld(id, holder, self.now);
+    }
+
+    /// `last` is the process whose release or end prompts this, and `held` when it surely still held.
+    pub(super) fn settle_if_unheld(&mut self, id: BlockId, last: ProcessId, held: Time) {
+        let Some(block) = self.blocks.all.get_mut(&id) else { return };
+        if block.holders.iter().any(|holder| self.processes[*holder].ended.is_none()) {
+            return;
+        }
+        let is_kept = block.holders.contains(&block.facts.process);
+        let (facts, pool) = (block.facts.clone(), block.pool);
+        let (leftovers, bound) =
+            (std::mem::take(&mut block.leftovers), std::mem::take(&mut block.bound));
+        if !std::mem::replace(&mut block.settled, true) {
+            if let Some(device) = facts.allocated_on() {
+                self.devices[device].held -= facts.bytes;
+                self.devices[device].managed -= facts.managed();
+            }
+            self.leave_span(id, &facts, last);
+            self.seal_fates(&leftovers, last, held);
+        }
+        // Its maker's exit handlers may yet free it.
+        if !is_kept {
+            self.blocks.all.remove(&id);
+            if self.is_tallied(&facts, last) {
+                self.tally(&facts, false);
+                pool.inspect(|pool| self.pool_gives_back(facts.process, *pool, facts.bytes));
+            }
+        }
+        // Only memory can be bound, and nothing can be bound to memory, so this ends.
+        for (_, member, binder) in bound {
+            if self.processes[last].ended.is_none() || self.processes[binder].ended.is_none() {
+                self.release(member, binder);
+            }
+        }
+    }
+
+    fn is_tallied(&self, facts: &Facts, actor: ProcessId) -> bool {
+        actor == facts.process || self.processes[facts.process].ended.is_none()
+    }
+
+    pub(super) fn tally(&mut self, facts: &Facts, adding: bool) {
+        let site = self.stacks.all[facts.stack].site;
+        self.processes[facts.process].tally.change(facts, site, adding);
+    }
+}

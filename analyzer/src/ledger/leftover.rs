@@ -1,0 +1,152 @@
+//! Blocks that outlived their span, and what became of them. The rules read little else.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use gputrace_format::{Phase, Time};
+
+use super::ids::{BlockId, RunnerId};
+use super::{DeviceId, Facts, Ledger, Nature, Owner, ProcessId, SiteId, SpanId, SpanKind, Sweep};
+
+pub struct Leftover {
+    pub facts: Facts,
+    /// The living processes that held it when its span ended.
+    pub holders: Vec<ProcessId>,
+    pub fate: Fate,
+    /// How many tests, this one included, had something left at its site by then.
+    pub streak: usize,
+    /// The open fixture whose value refers to it.
+    pub kept_by: Option<SpanId>,
+    trend: Option<Trend>,
+}
+
+pub enum Fate {
+    Held,
+    Released(Release),
+    /// The gate freed it, just before its span ended.
+    Swept(Sweep),
+    /// Its holder's log ends too early to tell.
+    Unknown,
+}
+
+#[derive(Clone)]
+pub struct Release {
+    /// It was gone by `at`, and still there at `held`. A kill leaves a gap between them.
+    pub at: Time,
+    pub held: Time,
+    /// A wide fixture was finishing, or might have been.
+    pub with_fixture: bool,
+    /// The span after its own had not yet allocated in its call.
+    pub before_next_call: bool,
+}
+
+/// Each worker of a parallel run, and each card, warms up by itself. Contexts have no site.
+type Trend = (RunnerId, Option<DeviceId>, Option<SiteId>);
+
+/// For each trend, the tests that have blocks left there, and how many.
+pub type Trends = HashMap<Trend, BTreeMap<SpanId, u64>>;
+
+impl Ledger {
+    pub(super) fn note_leftover(&mut self, id: SpanId, block: BlockId, kept_by: Option<SpanId>) {
+        let Some(held) = self.blocks.all.get_mut(&block) else { return };
+        let (span, facts) = (&mut self.spans[id], held.facts.clone());
+        if facts.device.is_none() || facts.nature == Nature::External {
+            return;
+        }
+        let mut holders = held.holders.clone();
+        holders.retain(|holder| self.processes[*holder].ended.is_none());
+        holders.sort_unstable();
+        holders.dedup();
+        let started_here =
+            self.processes[facts.process].started_by.as_ref().is_some_and(|by| by.span == id);
+        let trend = match facts.nature {
+            _ if span.kind != SpanKind::Test => None,
+            Nature::Context => started_here.then_some((span.runner, None, None)),
+            Nature::Allocation(_) => {
+                Some((span.runner, facts.device, Some(self.stacks.all[facts.stack].trend)))
+            }
+            _ => None,
+        };
+        let streak = trend.map_or(1, |trend| {
+            let tests = self.trends.entry(trend).or_default();
+            *tests.entry(id).or_default() += 1;
+            tests.len()
+        });
+        held.leftovers.push((id, span.leftovers.len()));
+        span.leftovers.push(Leftover { facts, holders, fate: Fate::Held, streak, kept_by, trend });
+    }
+
+    pub(super) fn note_swept(&mut self, block: BlockId, facts: &Facts, own: SpanId) {
+        let runner = &self.runners[self.spans[own].runner];
+        if let Some(sweep) = runner.sweep
+            && facts.allocated_on().is_some()
+            && self.processes[facts.process].identity() == runner.identity
+            && self.spans[own].blocks.contains(&block)
+        {
+            let (facts, holders, fate) = (facts.clone(), vec![facts.process], Fate::Swept(sweep));
+            let leftover = Leftover { facts, holders, fate, streak: 1, kept_by: None, trend: None };
+            self.spans[own].leftovers.push(leftover);
+        }
+    }
+
+    pub(super) fn seal_fates(&mut self, entries: &[(SpanId, usize)], last: ProcessId, held: Time) {
+        for &(id, index) in entries {
+            let runner = &self.runners[self.spans[id].runner];
+            let during = runner.owner();
+            let is_next = |owner: &&Owner| runner.previous == Some(id) && owner.span != id;
+            let before_next_call =
+                during.as_ref().filter(is_next).is_some_and(|owner| match owner.phase {
+                    Phase::Setup => true,
+                    // pytest lets go of a failure's traceback just after it announces the next call.
+                    Phase::Call => {
+                        self.spans[id].failed
+                            && !runner.call_has_allocated(&self.spans[owner.span], self)
+                    }
+                    Phase::Teardown => false,
+                });
+            let release = Release {
+                at: self.now,
+                held,
+                with_fixture: runner.may_be_ending_fixture(),
+                before_next_call,
+            };
+            let leftover = &mut self.spans[id].leftovers[index];
+            leftover.fate =
+                if self.processes[last].lost { Fate::Unknown } else { Fate::Released(release) };
+            if let Some(tests) = leftover.trend.and_then(|trend| self.trends.get_mut(&trend))
+                && let Some(blocks) = tests.get_mut(&id)
+            {
+                *blocks -= 1;
+                if *blocks == 0 {
+                    tests.remove(&id);
+                }
+            }
+        }
+    }
+}
+
+impl Leftover {
+    /// The last time at which it is known to have been held.
+    pub fn last_held(&self, ledger: &Ledger) -> Time {
+        match &self.fate {
+            Fate::Released(release) => release.held,
+            _ => {
+                let living = self
+                    .holders
+                    .iter()
+                    .map(|id| &ledger.processes[*id])
+                    .filter(|process| process.ended.is_none());
+                living.map(|process| process.last_seen).max().unwrap_or_default()
+            }
+        }
+    }
+
+    pub fn release(&self) -> Option<&Release> {
+        if let Fate::Released(release) = &self.fate { Some(release) } else { None }
+    }
+
+    /// Whether nothing had shown it gone by `time`.
+    pub fn outlived(&self, time: Time) -> bool {
+        matches!(self.fate, Fate::Held) || self.release().is_some_and(|release| release.at > time)
+    }
+}

@@ -1,0 +1,147 @@
+//! Stacks, interned across processes, and the sites that they group into.
+
+use std::hash::Hash;
+use std::path::Path;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gputrace_format::{CodeId, Frame, ModuleId, StackId};
+
+use super::{ModuleRef, SiteId, StackRef, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RawFrame {
+    Native { module: ModuleRef, address: u64 },
+    Python { file: Arc<str>, function: Arc<str>, line: u32 },
+    Generated,
+    Truncated,
+}
+
+pub struct Stack {
+    /// Innermost first, without the interpreter's own native frames.
+    pub frames: Vec<RawFrame>,
+    pub site: SiteId,
+    /// The site, less the test function that led to it, so that it is the same for many tests.
+    pub trend: SiteId,
+}
+
+pub struct Stacks {
+    pub modules: Table<ModuleRef, Module>,
+    pub all: Table<StackRef, Stack>,
+    module_ids: HashMap<Module, ModuleRef>,
+    stack_ids: HashMap<Vec<RawFrame>, StackRef>,
+    site_ids: HashMap<Vec<RawFrame>, SiteId>,
+}
+
+/// What one log's ids mean.
+#[derive(Default)]
+pub struct Definitions {
+    /// The module whose frames the Python frames stand for.
+    pub interpreter: Option<ModuleId>,
+    modules: HashMap<ModuleId, ModuleRef>,
+    code: HashMap<CodeId, (Arc<str>, Arc<str>)>,
+    stacks: HashMap<StackId, StackRef>,
+}
+
+impl Definitions {
+    pub fn define_code(&mut self, id: CodeId, directory: &str, file: &str, function: &str) {
+        let directory = if file.starts_with('<') { "" } else { directory };
+        let file = Path::new(directory).join(file);
+        self.code.insert(id, (file.to_string_lossy().into(), function.into()));
+    }
+
+    /// The empty stack, if the log has not defined it.
+    pub fn stack(&self, id: StackId) -> StackRef {
+        self.stacks.get(&id).copied().unwrap_or_default()
+    }
+}
+
+/// Whether a Python file is the user's own: not installed, and not the standard library's.
+pub fn is_users_python(file: &str) -> bool {
+    let elsewhere =
+        ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
+    !elsewhere.iter().any(|part| file.contains(part)) && !file.ends_with("/bin/pytest")
+}
+
+/// Whether a Python file belongs to a test runner, outside which no frame says anything of a site.
+pub fn is_harness(file: &str) -> bool {
+    ["/_pytest/", "/pluggy/", "/unittest/case.py"].iter().any(|part| file.contains(part))
+}
+
+impl Default for Stacks {
+    fn default() -> Self {
+        let mut stacks = Self {
+            modules: Table::default(),
+            all: Table::default(),
+            module_ids: HashMap::default(),
+            stack_ids: HashMap::default(),
+            site_ids: HashMap::default(),
+        };
+        stacks.intern(Vec::new());
+        stacks
+    }
+}
+
+impl Stacks {
+    pub(super) fn define_module(&mut self, log: &mut Definitions, id: ModuleId, module: Module) {
+        let entry = self.module_ids.entry(module.clone());
+        log.modules.insert(id, *entry.or_insert_with(|| self.modules.push(module)));
+    }
+
+    pub(super) fn define(&mut self, log: &mut Definitions, id: StackId, frames: &[Frame]) {
+        let has_python = frames.iter().any(|frame| matches!(frame, Frame::Python { .. }));
+        let resolve = |frame: &Frame| match *frame {
+            Frame::Native { module, .. } if has_python && log.interpreter == Some(module) => None,
+            Frame::Native { module, address } => {
+                Some(RawFrame::Native { module: *log.modules.get(&module)?, address })
+            }
+            Frame::Python { code, line } => {
+                let (file, function) = log.code.get(&code)?.clone();
+                Some(RawFrame::Python { file, function, line })
+            }
+            Frame::Generated => Some(RawFrame::Generated),
+            Frame::Truncated => Some(RawFrame::Truncated),
+        };
+        let stack = self.intern(frames.iter().filter_map(resolve).collect());
+        log.stacks.insert(id, stack);
+    }
+
+    fn intern(&mut self, frames: Vec<RawFrame>) -> StackRef {
+        if let Some(known) = self.stack_ids.get(&frames) {
+            return *known;
+        }
+        let python = |keep: fn(&str) -> bool| -> Vec<RawFrame> {
+            let files = frames.iter().filter_map(|frame| Some((frame, frame.python_file()?)));
+            let inside = files.take_while(|(_, file)| !is_harness(file));
+            inside.filter(|(_, file)| keep(file)).map(|(frame, _)| frame.clone()).collect()
+        };
+        let choices = [python(is_users_python), python(|_| true)];
+        let mut lines =
+            choices.into_iter().find(|lines| !lines.is_empty()).unwrap_or(frames.clone());
+        let site = self.site(lines.clone());
+        if lines.len() > 1 && frames.iter().filter_map(RawFrame::python_file).any(is_harness) {
+            lines.pop();
+        }
+        let trend = self.site(lines);
+        let id = self.all.push(Stack { frames: frames.clone(), site, trend });
+        self.stack_ids.insert(frames, id);
+        id
+    }
+
+    fn site(&mut self, lines: Vec<RawFrame>) -> SiteId {
+        let next = self.site_ids.len().into();
+        *self.site_ids.entry(lines).or_insert(next)
+    }
+}
+
+impl RawFrame {
+    pub fn python_file(&self) -> Option<&str> {
+        if let Self::Python { file, .. } = self { Some(file) } else { None }
+    }
+}

@@ -1,0 +1,26 @@
+//! What a test fails with.
+
+use super::text;
+use crate::report::Finding;
+use crate::units::{Bytes, count};
+
+/// With pytest's heading and section around it, a failure stays within 25 lines.
+const MAX_LINES: usize = 21;
+
+pub fn render(failing: &[Finding], simulated: bool) -> String {
+    let mut lines = Vec::new();
+    for (index, finding) in failing.iter().enumerate() {
+        let block = text::finding(finding, 2);
+        if index > 0 && lines.len() + block.len() > MAX_LINES {
+            let rest: Bytes = failing[index..].iter().map(|finding| finding.bytes).sum();
+            lines.push(format!(
+                "and {rest} at {}; see the report",
+                count(failing.len() - index, "more site")
+            ));
+            break;
+        }
+        lines.extend(block);
+    }
+    lines.extend(simulated.then(|| "(on the simulated driver)".to_owned()));
+    lines.join("\n")
+}

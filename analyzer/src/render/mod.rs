@@ -1,0 +1,78 @@
+//! Layouts of the report. They compute nothing.
+
+pub mod gate;
+pub mod html;
+pub mod table;
+pub mod text;
+
+use crate::report::{Frame, Kind, Report, Verdict};
+use crate::units::count;
+
+/// A user's text as one line that cannot steer a terminal.
+pub fn plain(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || ('\u{202a}'..='\u{202e}').contains(&c)
+            || ('\u{2066}'..='\u{2069}').contains(&c)
+    };
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// `engine.py:88 in allocate_kv_cache`, with the path cut down if it lies under this directory.
+pub fn place(frame: &Frame) -> String {
+    let here = std::env::current_dir().unwrap_or_default().join("").to_string_lossy().into_owned();
+    let short = |path: &str| {
+        let installed = path.rsplit_once("-packages/").map(|(_, rest)| rest);
+        installed.or(path.strip_prefix(&here).filter(|_| here != "/")).unwrap_or(path).to_owned()
+    };
+    match (&frame.file, frame.line, &frame.module) {
+        (Some(file), Some(line), _) => format!("{}:{line} in {}", short(file), frame.function),
+        (_, _, Some(module)) if !frame.function.contains("+0x") => {
+            format!("{} in {}", frame.function, module.rsplit('/').next().unwrap_or(module))
+        }
+        (Some(file), None, _) => format!("{} in {}", short(file), frame.function),
+        _ => frame.function.clone(),
+    }
+}
+
+/// The verdict in a sentence.
+pub fn headline(report: &Report) -> String {
+    let (tests, processes) =
+        (count(report.tests.len(), "test"), count(report.processes.len(), "process"));
+    let scope =
+        format!("{tests}, {processes}{}", if report.simulated { ", simulated GPU" } else { "" });
+    let findings = report.findings.iter();
+    let has_opaque = findings.clone().any(|finding| finding.reason == "opaque-pool");
+    match report.verdict {
+        Verdict::Findings => format!(
+            "{} ({scope})",
+            count(findings.filter(|finding| finding.fails).count(), "failing finding")
+        ),
+        Verdict::Incomplete => {
+            let gaps = count(findings.filter(|finding| finding.kind == Kind::Blind).count(), "gap");
+            format!("incomplete: nothing fails, but the trace has {gaps} ({scope})")
+        }
+        Verdict::Clean if report.tests.is_empty() => {
+            format!("clean: there were no tests to judge ({scope})")
+        }
+        Verdict::Clean if has_opaque => format!(
+            "clean at the driver; what is inside the libraries' pools was not seen ({scope})"
+        ),
+        Verdict::Clean => format!("clean ({scope})"),
+    }
+}
+
+pub fn label(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Leak => "leak",
+        Kind::Peak => "peak",
+        Kind::Blind => "blind",
+        Kind::Late => "late",
+        Kind::Cycle => "cycle",
+        Kind::Cached => "cached",
+        Kind::OneTime => "one-time",
+        Kind::Foreign => "foreign",
+    }
+}

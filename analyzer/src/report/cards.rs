@@ -1,0 +1,104 @@
+//! The cards, numbered as `nvidia-smi` numbers them, and each test's figures on them.
+
+use gputrace_format::{Card, Time};
+
+use super::{Balance, Builder, CardUse, Device, TestDevice};
+use crate::ledger::{self, DeviceId, Figures, Ledger, Span, uuid_text};
+use crate::units::Bytes;
+
+/// Without NVML's word: the number in `CUDA_VISIBLE_DEVICES`, or the order on the bus.
+pub fn index_of(ledger: &Ledger, here: &[Card], device: &ledger::Device) -> u32 {
+    let listed = here.iter().find(|card| card.uuid == device.uuid).map(|card| card.index);
+    let before = ledger
+        .devices
+        .values()
+        .filter(|other| other.uuid != [0; 16] && other.pci_bus_id < device.pci_bus_id);
+    device.index.or(listed).or(device.visible_as).unwrap_or(before.count() as u32)
+}
+
+fn balance(balance: &ledger::Balance) -> Balance {
+    Balance {
+        used_bytes: balance.used,
+        free_bytes: balance.free,
+        total_bytes: balance.total,
+        traced_bytes: balance.traced,
+        overhead_bytes: balance.overhead,
+        foreign_bytes: balance.foreign,
+        unexplained_bytes: balance.unexplained,
+        unmatched_bytes: balance.unmatched,
+    }
+}
+
+fn card_use(balance: ledger::Balance) -> CardUse {
+    CardUse { used_bytes: balance.used, free_bytes: balance.free, total_bytes: balance.total }
+}
+
+/// A peak can fall between two samples, so the fullest sample is topped up to the exact one.
+fn at_peak(sample: ledger::Balance, peak: Bytes) -> CardUse {
+    let more = (peak - sample.traced).min(sample.free);
+    card_use(ledger::Balance { used: sample.used + more, free: sample.free - more, ..sample })
+}
+
+impl Builder<'_> {
+    pub fn uuid(&self, id: DeviceId) -> String {
+        uuid_text(self.ledger.devices[id].uuid, self.ledger.devices[id].is_slice)
+    }
+
+    pub fn label(&self, id: DeviceId) -> String {
+        match &self.ledger.devices[id] {
+            device if device.uuid == [0; 16] => "an unknown GPU".to_owned(),
+            device => format!("GPU {}", index_of(self.ledger, self.cards_here, device)),
+        }
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        let describe = |(id, device): (DeviceId, &ledger::Device)| {
+            let samples = || {
+                self.ledger
+                    .watch
+                    .balances
+                    .get(&id)
+                    .into_iter()
+                    .flatten()
+                    .map(|(_, balance)| balance)
+            };
+            Device {
+                uuid: self.uuid(id),
+                index: index_of(self.ledger, self.cards_here, device),
+                name: device.name.clone(),
+                total_bytes: device.total,
+                peak_bytes: device.peak,
+                held_bytes: device.held,
+                fullest: samples().max_by_key(|sample| sample.used).map(balance),
+                last: samples().next_back().map(balance),
+            }
+        };
+        let mut devices: Vec<_> = self.ledger.devices.iter().map(describe).collect();
+        devices.sort_by_key(|device| device.index);
+        devices
+    }
+
+    pub(super) fn test_devices(&self, span: &Span) -> Vec<TestDevice> {
+        let mut devices: Vec<_> = self.ledger.devices.iter().collect();
+        devices.sort_by_key(|(_, device)| index_of(self.ledger, self.cards_here, device));
+        let (watch, ended) = (&self.ledger.watch, span.ended.unwrap_or(self.ledger.now));
+        let describe = |(id, device): (DeviceId, &ledger::Device)| {
+            let Figures { before, peak, after, resident_peak } =
+                span.figures.get(&id).copied().unwrap_or_default();
+            // A dead collector's last sample says nothing of later tests.
+            let at = |time: Time| watch.balance_at(id, time).filter(|_| watch.is_fresh(time));
+            TestDevice {
+                device: self.uuid(id),
+                before_bytes: before,
+                peak_bytes: peak,
+                after_bytes: if span.ended.is_some() { after } else { device.held },
+                card_before: at(span.began).map(card_use),
+                card_peak: at(ended)
+                    .and(watch.fullest_within(id, span.began, ended))
+                    .map(|sample| at_peak(sample, resident_peak)),
+                card_after: at(ended).map(card_use),
+            }
+        };
+        devices.into_iter().map(describe).collect()
+    }
+}

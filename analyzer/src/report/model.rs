@@ -1,0 +1,268 @@
+//! The JSON report. Fields may be added; none may change its name or meaning. See `docs/report.md`.
+
+use serde::{Deserialize, Serialize};
+
+pub use crate::rules::Kind;
+use crate::settings::LeakKey;
+use crate::units::Bytes;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub simulated: bool,
+    pub verdict: Verdict,
+    pub devices: Vec<Device>,
+    pub processes: Vec<Process>,
+    pub tests: Vec<Test>,
+    pub findings: Vec<Finding>,
+    /// Limits of this report that do not change its verdict.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Clean,
+    Findings,
+    Incomplete,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Device {
+    pub uuid: String,
+    pub index: u32,
+    pub name: String,
+    pub total_bytes: Bytes,
+    pub peak_bytes: Bytes,
+    /// What living processes held at the end of the trace.
+    pub held_bytes: Bytes,
+    /// The sample in which the card was fullest, and the last one.
+    pub fullest: Option<Balance>,
+    pub last: Option<Balance>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Balance {
+    pub used_bytes: Bytes,
+    pub free_bytes: Bytes,
+    pub total_bytes: Bytes,
+    pub traced_bytes: Bytes,
+    pub overhead_bytes: Bytes,
+    pub foreign_bytes: Bytes,
+    pub unexplained_bytes: i64,
+    pub unmatched_bytes: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub name: String,
+    pub host: String,
+    /// The parent first.
+    pub ancestors: Vec<Ancestor>,
+    pub started_by: Option<String>,
+    pub ended: bool,
+    pub held_bytes: Bytes,
+    pub peak_bytes: Bytes,
+    pub pinned_host_bytes: Bytes,
+    pub imported_bytes: Bytes,
+    pub devices: Vec<ProcessDevice>,
+    pub sites: Vec<Site>,
+    pub pinned_host_sites: Vec<Site>,
+    pub overheads: Vec<Overhead>,
+    pub failed_calls: Vec<FailedCall>,
+    pub memory_queries: Vec<MemoryQuery>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Ancestor {
+    pub pid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProcessDevice {
+    pub device: String,
+    pub held_bytes: Bytes,
+    pub peak_bytes: Bytes,
+    pub managed_bytes: Bytes,
+    pub cached_bytes: Bytes,
+    pub contexts: u64,
+    pub overhead_bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Site {
+    pub device: Option<String>,
+    pub held_bytes: Bytes,
+    pub bytes_at_peak: Bytes,
+    pub freed_with_context_bytes: Bytes,
+    pub held_allocations: u64,
+    pub total_allocations: u64,
+    pub thread: u32,
+    /// Of its first allocation, since the run's first record.
+    pub first_seconds: f64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Origin {
+    /// The innermost frame in the user's own code.
+    pub site: Option<Frame>,
+    pub stack: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The executable or library of a native frame.
+    pub module: Option<String>,
+    /// The line's text, for the user's own code.
+    pub source: Option<String>,
+    pub is_users: bool,
+}
+
+/// Calls of one kind from one site.
+#[derive(Clone, Debug, Serialize)]
+pub struct Calls {
+    pub device: Option<String>,
+    pub test: Option<String>,
+    pub count: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Overhead {
+    pub cause: &'static str,
+    #[serde(flatten)]
+    pub calls: Calls,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FailedCall {
+    pub call: String,
+    pub result: i32,
+    pub out_of_memory: bool,
+    pub bytes: Bytes,
+    #[serde(flatten)]
+    pub calls: Calls,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct MemoryQuery {
+    pub free_bytes: Bytes,
+    pub total_bytes: Bytes,
+    #[serde(flatten)]
+    pub calls: Calls,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Test {
+    pub id: String,
+    /// From 1; a rerun is listed again.
+    pub attempt: u32,
+    /// The test that a span of the Python API lies in.
+    pub within: Option<String>,
+    pub pid: u32,
+    pub seconds: Option<f64>,
+    pub peak_bytes: Bytes,
+    pub leaked_bytes: Bytes,
+    pub devices: Vec<TestDevice>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TestDevice {
+    pub device: String,
+    pub before_bytes: Bytes,
+    pub peak_bytes: Bytes,
+    pub after_bytes: Bytes,
+    /// NVML's figures, where a collector took them.
+    pub card_before: Option<CardUse>,
+    pub card_peak: Option<CardUse>,
+    pub card_after: Option<CardUse>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct CardUse {
+    pub used_bytes: Bytes,
+    pub free_bytes: Bytes,
+    pub total_bytes: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub reason: &'static str,
+    pub fails: bool,
+    pub message: String,
+    /// Who holds it and what became of it, a line each.
+    pub details: Vec<String>,
+    pub fix: Option<String>,
+    pub bytes: Bytes,
+    pub allocations: u64,
+    pub overhead_bytes: Option<Bytes>,
+    pub device: Option<String>,
+    pub pid: Option<u32>,
+    pub test: Option<String>,
+    pub attempt: Option<u32>,
+    pub fixture: Option<String>,
+    pub overlapping_tests: Vec<String>,
+    pub delay_seconds: Option<f64>,
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub holders: Vec<Holder>,
+    /// With the span that it belongs to, since a rerun has the same key.
+    #[serde(skip)]
+    pub key: Option<(LeakKey, usize)>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Holder {
+    pub pid: u32,
+    pub name: String,
+    pub test: Option<String>,
+    pub fixture: Option<String>,
+    pub bytes: Bytes,
+}
+
+impl Verdict {
+    pub fn of(findings: &[Finding]) -> Self {
+        match () {
+            () if findings.iter().any(|finding| finding.fails) => Self::Findings,
+            () if findings.iter().any(|finding| finding.kind == Kind::Blind) => Self::Incomplete,
+            () => Self::Clean,
+        }
+    }
+}
+
+impl Report {
+    /// Adds a run that was judged by itself.
+    pub fn merge(mut self, other: Self) -> Self {
+        for device in other.devices {
+            match self.devices.iter_mut().find(|known| known.uuid == device.uuid) {
+                Some(known) => known.peak_bytes = known.peak_bytes.max(device.peak_bytes),
+                None => self.devices.push(device),
+            }
+        }
+        self.simulated |= other.simulated;
+        self.processes.extend(other.processes);
+        self.tests.extend(other.tests);
+        self.findings.extend(other.findings);
+        self.findings.sort_by_key(|finding| std::cmp::Reverse((finding.fails, finding.bytes)));
+        let notes: Vec<_> =
+            other.notes.into_iter().filter(|note| !self.notes.contains(note)).collect();
+        self.notes.extend(notes);
+        Self { verdict: Verdict::of(&self.findings), ..self }
+    }
+
+    /// `GPU 0`, for a UUID.
+    pub fn label(&self, uuid: &str) -> String {
+        let device = self.devices.iter().find(|device| device.uuid == uuid);
+        device.map_or_else(|| uuid.to_owned(), |device| format!("GPU {}", device.index))
+    }
+}

@@ -1,0 +1,107 @@
+//! What was not seen. Any of these keeps a run from being called clean.
+
+use gputrace_format::Unseen;
+
+use super::{Finding, Reason};
+use crate::ledger::{Gap, Ledger, ProcessId, SpanKind};
+use crate::settings::Settings;
+use crate::units::{Bytes, count};
+
+const UPGRADE: &str = "upgrade gputrace";
+
+fn blind(sentence: String, fix: &str) -> Finding {
+    Finding { words: Some((sentence, fix.to_owned())), ..Finding::new(Reason::Unseen) }
+}
+
+fn named(ledger: &Ledger, id: ProcessId) -> String {
+    let process = &ledger.processes[id];
+    format!("pid {} ({})", process.start.key.pid, process.name)
+}
+
+pub(super) fn find(ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (process, gap) in &ledger.gaps {
+        let who = process.map(|id| named(ledger, id)).unwrap_or_default();
+        findings.push(Finding { process: *process, ..of_gap(&who, gap) });
+    }
+    for (id, span) in ledger.spans.iter().filter(|(_, span)| span.kind == SpanKind::Test) {
+        // A test with a process of its own loses nothing by that process's end.
+        if span.ended.is_none() || !(span.finished || span.is_isolated) {
+            let sentence =
+                format!("The trace ends during {}, so what it left is not known.", span.name);
+            let fix = "if the run is over, find out what killed its runner; `gputrace run` also sees processes end";
+            let pid = Some(ledger.runners[span.runner].identity.1.pid);
+            findings.push(Finding { span: Some(id), pid, ..blind(sentence, fix) });
+        }
+    }
+    for (&(pid, device), other) in
+        ledger.watch.others.iter().filter(|(_, other)| other.is_descendant)
+    {
+        let sentence = format!(
+            "pid {pid} ({}) was started by this run and held {} on the GPU, but is not traced.",
+            other.name, other.peak
+        );
+        let fix = "pass LD_PRELOAD and GPUTRACE_DIR on to it, or use --follow-exec (GPUTRACE_FOLLOW_EXEC=1)";
+        let (pid, device) = (Some(pid), Some(device));
+        findings.push(Finding {
+            bytes: other.peak,
+            pid,
+            device,
+            span: other.during,
+            ..blind(sentence, fix)
+        });
+    }
+    for (&(id, device), &bytes) in &ledger.watch.overheads {
+        if bytes > settings.max_overhead && bytes != Bytes::ZERO {
+            let (who, allowance) = (named(ledger, id), settings.max_overhead);
+            let sentence = format!(
+                "The card counted {bytes} more for {who} than was traced; the driver's own allowance is {allowance}."
+            );
+            let fix = "if that is loaded code or kernels' local memory, raise max-overhead";
+            findings.push(Finding {
+                bytes,
+                process: Some(id),
+                device: Some(device),
+                ..blind(sentence, fix)
+            });
+        }
+    }
+    findings
+}
+
+fn of_gap(who: &str, gap: &Gap) -> Finding {
+    match gap {
+        Gap::Unreadable(what) => blind(
+            format!("Part of the run is missing: {what}."),
+            "check the run directory's space and permissions",
+        ),
+        Gap::Dropped(records) => blind(
+            format!("{who} stopped recording and missed {}.", count(*records, "record")),
+            "check the run directory's space and the file-size limit; a log holds 1 GiB at most",
+        ),
+        Gap::Damaged(damage) => blind(
+            format!("The log of {who} {damage}, and the rest of it is lost."),
+            "copy the run again, whole",
+        ),
+        Gap::Unseen(Unseen::NewerSignature { call }) => blind(
+            format!(
+                "{who} looked up {call}, whose signature is unknown, so its calls are not recorded."
+            ),
+            UPGRADE,
+        ),
+        Gap::Unseen(Unseen::TooManyRoutes { call }) => blind(
+            format!(
+                "{who} got {call} from more libraries than can be followed, so some calls are not recorded."
+            ),
+            "preload fewer CUDA hooks",
+        ),
+        Gap::Unseen(Unseen::ArrayFormat { format }) => blind(
+            format!("{who} made an array in format {format:#x}, whose size is unknown."),
+            UPGRADE,
+        ),
+        Gap::Mark => blind(
+            format!("{who} marked a boundary in a way that this gputrace cannot read."),
+            UPGRADE,
+        ),
+    }
+}

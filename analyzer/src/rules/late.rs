@@ -1,0 +1,47 @@
+//! Another process gets a while to let go. Only a sighting after that while makes it a leak.
+
+use super::{Case, Finding, Item, Reason, accused};
+
+pub(super) fn apply(case: &Case, items: &mut [Item]) {
+    for item in accused(items).filter(|item| !case.is_own(item.leftover)) {
+        let leftover = item.leftover;
+        let held = leftover.last_held(case.ledger);
+        let outlived_wait =
+            case.settings.wait.is_zero() || held.since(case.ended) >= case.settings.wait;
+        // Nobody looks into another machine or pid namespace, so silence from there proves nothing.
+        let is_watched = leftover
+            .holders
+            .iter()
+            .any(|holder| case.ledger.processes[*holder].start.domain == case.runner.identity.0);
+        let outlived_session = case.span.session_ended.is_some_and(|end| leftover.outlived(end));
+        if outlived_wait || (outlived_session && (is_watched || leftover.release().is_some())) {
+            continue;
+        }
+        match leftover.release() {
+            Some(_) => {
+                item.reason = (item.reason != Some(Reason::ContextPile)).then_some(Reason::Late)
+            }
+            None => item.is_undecided = true,
+        }
+    }
+}
+
+/// Processes that were dead by the span's end, while the card still listed their memory.
+pub(super) fn slow_returns(case: &Case) -> Vec<Finding> {
+    let returns = case.ledger.watch.returns.iter();
+    let slow = returns.filter(|((process, _), awaited)| {
+        awaited.during == Some(case.id)
+            && case.ledger.processes[*process].identity() != case.runner.identity
+            && awaited.listed.is_some_and(|listed| listed >= case.ended)
+    });
+    slow.map(|(&(process, device), awaited)| Finding {
+        bytes: awaited.bytes,
+        span: Some(case.id),
+        process: Some(process),
+        device: Some(device),
+        holders: [(process, awaited.bytes)].into(),
+        delay: awaited.back.map(|back| back.since(case.ended)),
+        ..Finding::new(Reason::SlowReturn)
+    })
+    .collect()
+}

@@ -1,0 +1,151 @@
+//! Merges a run's logs by time, whether they are finished or still growing.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashSet};
+use std::ffi::OsString;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail};
+use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, STAMP_RESOLUTION};
+use gputrace_format::{Ending, OpenError, Reader, Record, Time};
+
+use super::chunks::Chunks;
+use crate::ledger::{Event, Identity, Ledger, LogId};
+
+const BUFFER: usize = 8 << 10;
+
+pub struct Logs {
+    directory: PathBuf,
+    seen: HashSet<OsString>,
+    open: BTreeMap<LogId, Log>,
+    /// The directory's time stamp, once a listing is known to be up to date with it.
+    listed: Option<SystemTime>,
+}
+
+struct Log {
+    reader: Reader<BufReader<Chunks>>,
+    /// `None` for a collector's log.
+    writer: Option<Identity>,
+    next: Option<(Time, Record)>,
+    /// Its writer may still append.
+    is_live: bool,
+}
+
+impl Logs {
+    pub fn new(directory: &Path) -> Self {
+        Self {
+            directory: directory.to_owned(),
+            seen: HashSet::new(),
+            open: BTreeMap::new(),
+            listed: None,
+        }
+    }
+
+    pub fn read_all(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.discover(ledger)?;
+        self.read_until(Time(u64::MAX), ledger, |_| false);
+        Ok(())
+    }
+
+    /// Opens the logs that are new since the last call. Gives the writers of all new files, finished
+    /// or not.
+    pub fn discover(&mut self, ledger: &mut Ledger) -> Result<Vec<Identity>> {
+        let unreadable = || format!("cannot read {}", self.directory.display());
+        let stamp = self
+            .directory
+            .metadata()
+            .and_then(|found| found.modified())
+            .with_context(unreadable)?;
+        let mut writers = Vec::new();
+        if self.listed == Some(stamp) {
+            return Ok(writers);
+        }
+        self.listed = stamp.elapsed().is_ok_and(|age| age > STAMP_RESOLUTION).then_some(stamp);
+        let entries = std::fs::read_dir(&self.directory).with_context(unreadable)?;
+        let names = entries.flatten().map(|entry| entry.file_name());
+        let mut names: Vec<_> = names.filter(|name| !self.seen.contains(name)).collect();
+        names.sort();
+        for name in names {
+            let path = self.directory.join(&name);
+            let shown = name.to_string_lossy().into_owned();
+            let writer = LogName::parse(&shown).map(|(name, _)| (name.domain, name.key));
+            self.seen.insert(name);
+            writers.extend(writer);
+            match (path.extension().and_then(|extension| extension.to_str()), writer) {
+                (Some(LOG_EXTENSION), _) if path.is_file() => {
+                    match Reader::open(BufReader::with_capacity(BUFFER, Chunks::new(path.clone())))
+                    {
+                        Ok(reader) => {
+                            let log = Log { reader, writer, next: None, is_live: true };
+                            self.open.insert(self.seen.len().into(), log);
+                        }
+                        Err(cause @ OpenError::Newer { .. }) => {
+                            bail!("cannot read {}: {cause}", path.display())
+                        }
+                        Err(cause) => ledger.apply(Event::Unreadable(format!(
+                            "{shown} was skipped because {cause}"
+                        ))),
+                    }
+                }
+                (Some(LOST_EXTENSION), Some((_, key))) => {
+                    ledger.apply(Event::Unreadable(format!(
+                        "pid {} could not create its log",
+                        key.pid
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(writers)
+    }
+
+    /// Applies the records up to `limit`. `lives` says whether a log's writer may still append.
+    pub fn read_until(
+        &mut self,
+        limit: Time,
+        ledger: &mut Ledger,
+        lives: impl Fn(Option<Identity>) -> bool,
+    ) {
+        let mut heads = BinaryHeap::new();
+        for id in self.open.keys().copied().collect::<Vec<_>>() {
+            if let Some(log) = self.open.get_mut(&id).filter(|log| log.is_live) {
+                log.is_live = lives(log.writer);
+                // A header that cannot be read again shows as damage at the next read.
+                let _ = log.reader.resume(log.is_live);
+            }
+            heads.extend(self.peek(id, ledger).map(|time| Reverse((time, id))));
+        }
+        while let Some(Reverse((_, id))) = heads.pop().filter(|Reverse((time, _))| *time <= limit) {
+            if let Some((time, record)) = self.open.get_mut(&id).and_then(|log| log.next.take()) {
+                ledger.apply(Event::Record(id, time, record));
+            }
+            heads.extend(self.peek(id, ledger).map(|time| Reverse((time, id))));
+        }
+    }
+
+    /// The time of the log's next record. A log that will have none is closed.
+    fn peek(&mut self, id: LogId, ledger: &mut Ledger) -> Option<Time> {
+        let log = self.open.get_mut(&id)?;
+        if log.next.is_none() {
+            match log.reader.read() {
+                Ok(next) => log.next = Some(next),
+                Err(Ending::Whole) if log.is_live => {}
+                Err(ending) => {
+                    self.open.remove(&id);
+                    ledger.apply(Event::End(id, ending));
+                    return None;
+                }
+            }
+        }
+        log.next.as_ref().map(|(time, _)| *time)
+    }
+
+    /// Whether a call that is still under way hides later records of that process.
+    pub fn is_behind(&self, writer: Identity) -> bool {
+        self.open
+            .values()
+            .any(|log| log.writer == Some(writer) && log.next.is_none() && log.reader.is_behind())
+    }
+}

@@ -1,0 +1,42 @@
+//! A run's directory: finding it, and reading its logs into a ledger.
+
+mod chunks;
+mod locate;
+mod logs;
+mod stored;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::ledger::{Gap, Ledger};
+use crate::rules::Policies;
+pub use locate::{has_logs, latest};
+pub use logs::Logs;
+pub use stored::{RUN_SETTINGS, load_policies, store_settings};
+
+pub struct Run {
+    pub ledger: Ledger,
+    pub policies: Policies,
+}
+
+impl Run {
+    /// Reads all that the logs hold now.
+    pub fn read(directory: &Path) -> Result<Self> {
+        locate::ensure_run(directory)?;
+        let mut ledger = Ledger::default();
+        Logs::new(directory).read_all(&mut ledger)?;
+        if ledger.processes.values().len() == 0 {
+            let cause = ledger.gaps.iter().find_map(|(_, gap)| match gap {
+                Gap::Unreadable(cause) => Some(cause.as_str()),
+                _ => None,
+            });
+            bail!(
+                "nothing in {} can be read: {}",
+                directory.display(),
+                cause.unwrap_or("its logs are empty")
+            );
+        }
+        Ok(Self { policies: load_policies(directory, &ledger)?, ledger })
+    }
+}

@@ -1,0 +1,47 @@
+//! The settings that a run was made with. They stay with it, so that it is judged alike everywhere.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::ledger::Ledger;
+use crate::rules::Policies;
+use crate::settings::Settings;
+
+/// Those of `gputrace run`, which hold for every runner that stores none of its own.
+pub const RUN_SETTINGS: &str = "settings.json";
+
+pub fn store_settings(directory: &Path, name: &str, settings: &Settings) -> Result<()> {
+    let path = directory.join(name);
+    let write = || -> Result<()> {
+        let file = tempfile::NamedTempFile::new_in(directory)?;
+        std::fs::write(&file, serde_json::to_vec(settings)?)?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn load_policies(directory: &Path, ledger: &Ledger) -> Result<Policies> {
+    let mut policies = Policies::default();
+    for entry in std::fs::read_dir(directory)?.flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with("settings") && name.ends_with(".json") {
+            let read = || -> Result<Settings> {
+                Ok(serde_json::from_slice(&std::fs::read(entry.path())?)?)
+            };
+            policies.named.insert(
+                name,
+                read().with_context(|| format!("cannot read {}", entry.path().display()))?,
+            );
+        }
+    }
+    policies.default = match policies.named.get(RUN_SETTINGS).or(policies.named.values().next()) {
+        Some(stored) => stored.clone(),
+        None => {
+            let first =
+                ledger.processes.values().next().map(|process| process.start.variables.clone());
+            Settings::load(&std::env::current_dir()?, &first.unwrap_or_default(), &[])?
+        }
+    };
+    Ok(policies)
+}

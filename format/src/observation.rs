@@ -1,0 +1,57 @@
+//! What a collector sees from outside the traced processes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ProcessKey, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Observation {
+    /// The cards and MIG slices that NVML lists, or why it could not be asked.
+    Cards { cards: Result<Vec<Card>, String>, simulated: bool },
+    /// NVML's answers between `began` and the record's time.
+    Sample { began: Time, cards: Vec<CardSample> },
+    /// Every thread of the process has ended, whether or not it was reaped.
+    Ended(ProcessKey),
+    /// The run is over. A collector's log without this was cut off, or is still growing.
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub uuid: [u8; 16],
+    /// As `nvidia-smi` counts. A slice has its parent's.
+    pub index: u32,
+    pub is_slice: bool,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CardSample {
+    pub uuid: [u8; 16],
+    pub used: u64,
+    pub free: u64,
+    pub total: u64,
+    /// `None` if NVML would not list them.
+    pub holders: Option<Vec<Holder>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    /// As NVML gave it, which in a container may be the host's.
+    pub pid: u32,
+    pub bytes: Option<u64>,
+    pub relation: Relation,
+}
+
+/// What the collector found under a holder's pid.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Relation {
+    /// A process of the run.
+    Traced,
+    /// A descendant of the run that does not record into it.
+    Untraced { name: String },
+    /// Another process that has the driver loaded, or that we may not look into.
+    Foreign { name: String },
+    /// No process, or one that cannot be the holder.
+    Unmatched,
+}

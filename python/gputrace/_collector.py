@@ -1,0 +1,90 @@
+"""The link to the run's collector. If the collector is gone, every answer is `None`."""
+
+import contextlib
+import struct
+from collections.abc import Mapping
+from json import dumps, loads
+from os import geteuid, getpid
+from pathlib import Path
+from socket import AF_UNIX, SO_PEERCRED, SOL_SOCKET, SocketType
+from typing import Any
+
+from gputrace import _binary, _shim
+
+# The collector's own limits come first; this one is for a collector that has been stopped.
+_PATIENCE = 15.0
+
+
+def source_arguments(root: Path, flags: Mapping[str, str]) -> list[str]:
+    return [f"--root={root}", *(f"--set={key}={value}" for key, value in flags.items())]
+
+
+class Collector:
+    """Raises `GputraceError` for bad settings."""
+
+    current: "Collector | None" = None
+
+    def __init__(self, root: Path, flags: Mapping[str, str]) -> None:
+        sources = source_arguments(root, flags)
+        joined = _binary.call("internal", "join", _shim.DIRECTORY, str(getpid()), *sources)
+        self.settings: str = joined["settings"]
+        self.fail: bool = joined["fail"]
+        self.table: bool = joined["table"]
+        self.trouble: str | None = joined["trouble"]
+        self._wait: float = joined["wait"]
+        self._socket: str | None = joined["socket"]
+        Collector.current = self
+
+    @classmethod
+    def shared(cls) -> "Collector":
+        """The plugin's link, or else one of the caller's own."""
+        if cls.current is not None:
+            return cls.current
+        collector = cls(Path.cwd(), {})
+        _shim.mark("session", settings=collector.settings, gated=False, isolated=False)
+        return collector
+
+    def ask(self, question: str, **fields: object) -> dict[str, Any] | None:
+        if self._socket is None:
+            return None
+        try:
+            answer = self._exchange(dumps({"ask": question, "pid": getpid(), **fields}))
+        except TimeoutError:
+            self._socket, self.trouble = None, "it stopped answering"
+        except (OSError, ValueError) as cause:
+            self.trouble = f"it could not be reached ({cause})"
+        else:
+            return None if answer.get("unknown") else answer
+        return None
+
+    def _exchange(self, request: str) -> dict[str, Any]:
+        # No descriptor stays open for a test to close or a child to inherit. `SocketType` is the
+        # type beneath `socket.socket`, which suites replace to forbid the network.
+        with contextlib.closing(SocketType(AF_UNIX)) as link:
+            link.settimeout(self._wait + _PATIENCE)
+            link.connect(f"\0{self._socket}")
+            if struct.unpack("3i", link.getsockopt(SOL_SOCKET, SO_PEERCRED, 12))[1] != geteuid():
+                raise PermissionError("another user's process has its socket")
+            link.sendall(request.encode() + b"\n")
+            received = bytearray()
+            while not received.endswith(b"\n") and (chunk := link.recv(65536)):
+                received += chunk
+        answer: dict[str, Any] = loads(received)
+        return answer
+
+    def end_session(self, *, settle: bool = True) -> None:
+        """Waits for what may still be released in time, and lets the collector go."""
+        if settle:
+            _shim.mark("judge")
+            self.ask("settle")
+        _shim.mark("session_end")
+        self.ask("leave")
+        Collector.current = None
+
+    def conclude(self) -> tuple[str, bool]:
+        """Writes the page. Gives the summary, and whether a finding fails."""
+        try:
+            answer = _binary.call("internal", "conclude", _shim.DIRECTORY, str(getpid()))
+        except _binary.GputraceError as cause:
+            return f"gputrace: no report: {cause}\n", False
+        return answer["summary"], answer["fails"]

@@ -1,0 +1,22 @@
+"""Writes marks into this process's log, through the preloaded library."""
+
+import ctypes
+import os
+from json import dumps
+
+# As it was at start-up: tests clear and patch the environment.
+DIRECTORY = os.environ.get("GPUTRACE_DIR", "")
+
+# PyDLL keeps the GIL, so a mark never hands it to another thread.
+_mark = getattr(ctypes.PyDLL(None), "gputrace_mark", None)
+
+
+def is_traced() -> bool:
+    """Whether libgputrace.so is preloaded in this process."""
+    return _mark is not None
+
+
+def mark(kind: str, /, **fields: object) -> None:
+    if _mark is not None:
+        # An unpaired surrogate, as in a name made from a file's, is not valid in JSON.
+        _mark(dumps({"mark": kind, **fields}, ensure_ascii=False).encode(errors="replace"))

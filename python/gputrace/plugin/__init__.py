@@ -1,0 +1,44 @@
+"""The pytest plugin's entry point. In a run that is not traced, it only declares its options."""
+
+from collections.abc import Generator
+
+import pytest
+
+from gputrace._binary import GputraceError
+from gputrace._collector import Collector
+from gputrace._shim import is_traced
+from gputrace.plugin import launch, options
+from gputrace.plugin.gate import Gate
+from gputrace.plugin.scopes import Scopes
+from gputrace.plugin.summary import Summary
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+# Outermost, so that output is not captured yet and no conftest has been imported.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, None]:
+    if options.wants_tracing(early_config.known_args_namespace) and not is_traced():
+        launch.start_again_traced(early_config)
+    yield
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for line in options.MARKERS:
+        config.addinivalue_line("markers", line)
+    if not is_traced():
+        if options.wants_tracing(config.option):
+            launch.refuse(config)
+        return
+    # A session inside a session, as pytester makes, is a part of the outer one's test.
+    if Collector.current is not None or config.option.help or config.option.collectonly:
+        return
+    try:
+        collector = Collector(config.rootpath, options.flags(config.option))
+    except GputraceError as cause:
+        raise pytest.UsageError(f"gputrace: {cause}") from None
+    scopes = Scopes(collector)
+    for plugin in (scopes, Gate(collector, scopes), Summary(collector, config)):
+        config.pluginmanager.register(plugin)

@@ -1,0 +1,96 @@
+"""Tells the log what the environment variable cannot: fixtures, outcomes and markers."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Generator, Iterator
+from os import getpid
+from typing import Any
+
+import pytest
+
+from gputrace._binary import GputraceError, parse_size
+from gputrace._collector import Collector
+from gputrace._shim import mark
+from gputrace.plugin import options
+
+_FIXTURE_VARIABLE = "GPUTRACE_FIXTURE"
+
+
+class Scopes:
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._pid = getpid()
+        self._numbers = itertools.count()
+        # Each open wide fixture's key, and its class if it is a class's.
+        self._open: dict[pytest.FixtureDef[Any], tuple[str, type | None]] = {}
+        self._announce(isolated=False)
+
+    def _announce(self, *, isolated: bool) -> None:
+        collector = self._collector
+        mark("session", settings=collector.settings, gated=collector.fail, isolated=isolated)
+
+    def has_open_fixtures(self) -> bool:
+        return bool(self._open)
+
+    def open_fixtures(self) -> Iterator[tuple[str, object, type | None]]:
+        """Each one's key, value and class, the newest first."""
+        for definition, (key, owner) in reversed(self._open.items()):
+            if definition.cached_result is not None:
+                yield key, definition.cached_result[0], owner
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        if getpid() != self._pid:
+            self._pid = getpid()
+            self._announce(isolated=True)
+        if self._collector.table:
+            self._collector.ask("sample")
+        # A fixture that saved the environment may have put it back.
+        if _FIXTURE_VARIABLE in os.environ:
+            del os.environ[_FIXTURE_VARIABLE]
+        outcome = yield
+        try:
+            _mark_markers(item)
+        except GputraceError as cause:
+            outcome.force_exception(pytest.fail.Exception(f"gputrace: {cause}", pytrace=False))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, None]:
+        name, scope = fixturedef.argname, request.scope
+        if scope == "function":
+            mark("enter", name=name, scope=scope, key=None)
+            yield
+            mark("leave")
+            return
+        key = f"{getpid()}-{next(self._numbers)}"
+        self._open[fixturedef] = key, request.cls if scope == "class" else None
+        mark("enter", name=name, scope=scope, key=key)
+        outer = os.environ.get(_FIXTURE_VARIABLE)
+        os.environ[_FIXTURE_VARIABLE] = key
+        yield
+        if outer is None:
+            os.environ.pop(_FIXTURE_VARIABLE, None)
+        else:
+            os.environ[_FIXTURE_VARIABLE] = outer
+        mark("leave")
+        # Finalisers run last to first, so this one comes before the fixture's own.
+        request.addfinalizer(lambda: mark("enter", name=name, scope=scope, key=key))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        if opened := self._open.pop(fixturedef, None):
+            mark("fixture_end", key=opened[0])
+
+
+def _mark_markers(item: pytest.Item) -> None:
+    for name, kind in ((options.ALLOW_LEAK, "allow"), (options.MAX_PEAK, "limit")):
+        if marker := item.get_closest_marker(name):
+            size = marker.args[0] if marker.args else marker.kwargs.get("size")
+            if unknown := sorted(set(marker.kwargs) - {"size", "reason"}):
+                raise GputraceError(f"{name} takes `size` and `reason`, not `{unknown[0]}`")
+            if size is None and kind == "limit":
+                raise GputraceError(f"{name} needs a size, such as '2GiB'")
+            mark(kind, bytes=None if size is None else parse_size(str(size)))
