@@ -1,0 +1,97 @@
+"""Real frameworks, each checked against its own count of what it took from the driver."""
+
+import sys
+
+import pytest
+
+from harness import GIB
+from harness.lab import only
+
+pytestmark = pytest.mark.driver
+
+TRAINING = """
+    import torch
+    torch.manual_seed(0)
+    model, batch = torch.nn.Linear(4096, 4096).cuda(), torch.randn(1024, 4096, device="cuda")
+    model(batch).square().mean().backward()
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad(), torch.cuda.graph(graph):
+        output = model(batch)
+    graph.replay()
+    torch.empty(1 << 28, device="cuda")
+    torch.cuda.empty_cache()
+    say(total=output.sum().item(), reserved=torch.cuda.memory_reserved())
+    say(allocated=torch.cuda.memory_allocated())
+    os._exit(0)
+"""
+
+
+def taken_by(run, library):
+    sites = run.process().sites
+    mine = [site for site in sites if any(library in (f.module or "") for f in site.stack)]
+    return sum(site.held_bytes for site in mine)
+
+
+@pytest.mark.parametrize("settings", ["", "expandable_segments:True"], ids=["native", "expandable"])
+def test_pytorch_gives_the_same_result_and_its_reserve_is_exact(lab, settings):
+    lab.env["PYTORCH_CUDA_ALLOC_CONF"] = settings
+    run = lab.python(TRAINING)
+    assert run.said == lab.untraced(sys.executable, "main.py").said
+    assert taken_by(run, "libc10_cuda") == run.said.reserved
+    assert run.process().sites[0].site.file.endswith("main.py")
+    assert run.report.verdict == "clean"
+
+
+def test_pytorchs_async_allocator_is_exact(lab):
+    lab.env["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
+    code = """
+        import torch
+        kept = [torch.ones(size << 20, device="cuda") for size in (3, 50, 200)]
+        del kept[1]
+        torch.cuda.synchronize()
+        say(allocated=torch.cuda.memory_allocated(), reserved=torch.cuda.memory_reserved())
+        os._exit(0)
+    """
+    run = lab.python(code)
+    device = only(run.process().devices)
+    assert device.held_bytes == run.said.allocated
+    assert device.held_bytes + device.cached_bytes == run.said.reserved
+
+
+def test_cupys_pool_is_exact(lab):
+    run = lab.python("""
+        import cupy
+        kept = cupy.ones(1 << 24)
+        assert float(kept.sum()) == 1 << 24
+        say(total=cupy.get_default_memory_pool().total_bytes())
+        os._exit(0)
+    """)
+    assert taken_by(run, "cupy/cuda/memory") == run.said.total
+
+
+def test_jaxs_arena_is_exact(lab):
+    lab.env["XLA_PYTHON_CLIENT_MEM_FRACTION"] = ".05"
+    run = lab.python("""
+        import jax
+        ones = jax.numpy.ones((2048, 2048))
+        assert float((ones @ ones)[0, 0]) == 2048
+        say(pool=jax.devices()[0].memory_stats()["pool_bytes"])
+        os._exit(0)
+    """)
+    assert run.process().sites[0].held_bytes == run.said.pool
+
+
+def test_the_gate_fails_only_the_test_that_leaves_a_pytorch_engine(lab):
+    run = lab.gate("""
+        import torch
+        def test_sound():
+            weights = torch.randn(2048, 2048, device="cuda")
+            assert (weights @ weights).isfinite().all()
+        def test_leaves_engine():
+            Worker().ask("__import__('torch').empty(GIB, dtype=bool, device='cuda').numel()")
+        def test_after():
+            assert torch.ones(1 << 26, device="cuda").sum() > 0
+    """)
+    assert run.outcomes() == [("FAILED", "test_leaves_engine")], run
+    assert sum(finding.bytes for finding in run.report.findings if finding.fails) == GIB
+    assert not run.findings("blind")
