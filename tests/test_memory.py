@@ -1,5 +1,8 @@
 """Each way to get or lose memory. Where the card's free memory can tell, the programs ask it too."""
 
+import signal
+import sys
+
 import pytest
 
 from harness import MIB
@@ -51,22 +54,38 @@ def test_pinned_host_memory_is_reported_apart(lab):
     assert sum(site.held_bytes for site in process.pinned_host_sites) == 14 * MIB
 
 
-def test_bad_calls_reach_the_driver_unchanged_and_leave_the_ledger_right(lab):
-    run = lab.python("""
-        kept, gone = alloc(4 * MIB), alloc(2 * MIB)
-        out = c_uint64(7)
-        results = [attempt("cuMemFree_v2", address) for address in (gone, gone, 0x1234500, 0)]
-        results += [attempt("cuMemAlloc_v2", 0, MIB), attempt("cuMemAlloc_v2", byref(out), 0)]
-        results += [attempt("cuMemFree_v2", kept + 256), attempt("cuMemFreeHost", kept)]
-        results += [attempt("cuMemAllocManaged", 0, MIB, 1), attempt("cuMemCreate", 0, MIB, 0, 0)]
-        results += [attempt("cuMemAllocPitch_v2", 0, 0, 8, 8, 4), attempt("cuArrayCreate_v2", 0, 0)]
-        results += [attempt("cuMemUnmap", kept, 4 * MIB), attempt("cuMemGetInfo_v2", 0, 0)]
-        results += [attempt("cuGetProcAddress_v2", b"cuMemAlloc", 0, 12000, 0, 0)]
-        say(results=results, out=out.value)
+BAD_CALLS = {
+    "double-free": "'cuMemFree_v2', gone",
+    "unknown-pointer": "'cuMemFree_v2', 0x1234500",
+    "inner-pointer": "'cuMemFree_v2', kept + 256",
+    "null-pointer": "'cuMemFree_v2', 0",
+    "wrong-free": "'cuMemFreeHost', kept",
+    "wrong-unmap": "'cuMemUnmap', kept, 4 * MIB",
+    "no-bytes": "'cuMemAlloc_v2', byref(out), 0",
+    "too-many-bytes": "'cuMemAlloc_v2', byref(out), 1 << 44",
+    "first-version": "'cuMemAlloc', byref(out), MIB",
+    "null-out": "'cuMemAlloc_v2', 0, MIB",
+    "null-managed": "'cuMemAllocManaged', 0, MIB, 1",
+    "null-pitch": "'cuMemAllocPitch_v2', 0, 0, 8, 8, 4",
+    "null-create": "'cuMemCreate', 0, MIB, 0, 0",
+    "null-array": "'cuArrayCreate_v2', 0, 0",
+    "null-info": "'cuMemGetInfo_v2', 0, 0",
+    "null-look-up": "'cuGetProcAddress_v2', b'cuMemAlloc', 0, 12000, 0, 0",
+}
+
+
+@pytest.mark.parametrize("name", BAD_CALLS)
+def test_a_bad_call_reaches_the_driver_unchanged_and_leaves_the_ledger_right(lab, name):
+    """A real driver crashes on some of these, and then it must crash alike."""
+    script = lab.script(f"""
+        kept, gone, out = alloc(4 * MIB), alloc(2 * MIB), c_uint64(7)
+        free(gone)
+        print(attempt({BAD_CALLS[name]}), out.value)
     """)
-    assert run.said == lab.untraced("python3", "main.py").said
-    assert run.said.results[:3] == [0, 1, 1]
-    assert held(run) == (4, 0)
+    untraced, traced = lab.untraced(sys.executable, script), lab.preloaded(sys.executable, script)
+    assert (traced.status, traced.out) == (untraced.status, untraced.out)
+    assert traced.out or traced.status == -signal.SIGSEGV
+    assert held(traced) == (4, 0)
 
 
 def test_what_the_program_was_told_of_free_memory_is_recorded(lab):
@@ -113,6 +132,23 @@ def test_a_pool_gives_its_reserve_back(lab, ending, left):
     """)
     assert held(run) == (0, left)
     assert run.said.returned == 128 - left
+
+
+def test_a_destroyed_pool_keeps_its_reserve_until_its_last_free(lab):
+    run = lab.python("""
+        start()
+        before, pool = free_bytes(), make("cuMemPoolCreate", words(1, 0, DEVICE, 0))
+        call("cuMemPoolSetAttribute", pool, 4, byref(c_uint64(2**64 - 1)))
+        make("cuMemAllocFromPoolAsync", 32 * MIB, pool, 0)
+        call("cuMemFreeAsync", make("cuMemAllocFromPoolAsync", 128 * MIB, pool, 0), 0)
+        call("cuCtxSynchronize"), call("cuMemPoolDestroy", pool), call("cuCtxSynchronize")
+        say(taken=round((before - free_bytes()) / (16 * MIB)) * 16)
+    """)
+    assert (held(run), run.said.taken) == ((32, 128), 160)
+
+
+def test_a_plain_free_of_a_pools_pointer_lets_the_pool_shrink(lab):
+    assert held(lab.python("start(); free(make('cuMemAllocAsync', MIB, 0))")) == (0, 0)
 
 
 STEPS = {
@@ -219,16 +255,24 @@ def test_a_captured_allocation_takes_memory_when_its_graph_runs(lab, then, expec
     assert all("<lambda>" in [f.function for f in site.stack] for site in run.process().sites)
 
 
-def test_no_hook_breaks_a_capture(lab):
-    run = lab.python("""
+@pytest.mark.parametrize("caller", ["work()", "ThreadPoolExecutor().submit(work).result()"], ids=["own", "other"])
+def test_no_hook_breaks_a_capture_on_its_own_thread_or_another(lab, caller):
+    run = lab.python(f"""
+        from concurrent.futures import ThreadPoolExecutor
         start()
         stream, other = make("cuStreamCreate", 1), make("cuStreamCreate", 1)
         make("cuMemAllocAsync", 32 * MIB, other)
+        call("cuStreamBeginCapture_v2", other, 0), make("cuMemAllocAsync", MIB, other)
+        call("cuStreamEndCapture", other, byref(earlier := c_uint64()))
         def work():
+            start()
             call("cuMemFreeAsync", make("cuMemAllocAsync", MIB, stream), stream)
             call("cuMemRelease", create(2 * MIB))
+            make("cuGraphInstantiateWithFlags", earlier.value, 0)
             free_bytes()
-        capture(stream, work)
+            call("cuThreadExchangeStreamCaptureMode", byref(mode := c_int()))
+            assert mode.value == 0
+        capture(stream, lambda: {caller})
     """)
     assert held(run) == (32, 0)
 

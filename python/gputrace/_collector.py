@@ -28,6 +28,7 @@ class Collector:
         sources = source_arguments(root, flags)
         joined = _binary.call("internal", "join", _shim.DIRECTORY, str(getpid()), *sources)
         self.settings: str = joined["settings"]
+        self.is_recording: bool = joined["is_recording"]
         self.fail: bool = joined["fail"]
         self.table: bool = joined["table"]
         self.trouble: str | None = joined["trouble"]

@@ -9,7 +9,8 @@
 //! - No `dl*` call on our own behalf: symbols are found by reading ELF tables (`loader`).
 //! - No lock survives a fork. A child drops its parent's state unread and makes its own.
 //! - Whatever can run inside `malloc`, a signal handler, a fork handler or a vforked child (`dlsym`,
-//!   `close`, `exec`) neither allocates nor waits for a lock.
+//!   `close`, `exec`) neither allocates nor waits for a lock. The one exception is a `close` or
+//!   `kill` by pytest's own thread between two tests, which may mark the session's end.
 //! - System calls go through `rustix`, so they are no cancellation points and other preloads do
 //!   not see them.
 //! - On trouble of our own, a panic included, recording stops and the loss is counted.

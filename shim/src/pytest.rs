@@ -91,7 +91,7 @@ impl Runner {
     }
 }
 
-/// Call before the process frees memory or signals another. What only the runner's exit releases is
+/// Call before the process frees memory, closes a pipe or signals another. What only the runner's exit releases is
 /// a leak, and an xdist worker gives no other sign that its session has finished.
 pub fn notice_session_end(recorder: &mut Recorder) {
     if recorder.process.runner.is_between_tests()

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import GIB
+from harness import GIB, MIB
 from harness.lab import only
 
 pytestmark = pytest.mark.driver
@@ -38,7 +38,7 @@ def test_pytorch_gives_the_same_result_and_its_reserve_is_exact(lab, settings):
     run = lab.python(TRAINING)
     assert run.said == lab.untraced(sys.executable, "main.py").said
     assert taken_by(run, "libc10_cuda") == run.said.reserved
-    assert run.process().sites[0].site.file.endswith("main.py")
+    assert any((site.site.file or "").endswith("main.py") for site in run.process().sites)
     assert run.report.verdict == "clean"
 
 
@@ -48,6 +48,10 @@ def test_pytorchs_async_allocator_is_exact(lab):
         import torch
         kept = [torch.ones(size << 20, device="cuda") for size in (3, 50, 200)]
         del kept[1]
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            kept[0].add_(kept[0] * 2)
+        graph.replay()
+        assert kept[0][0] == 3
         torch.cuda.synchronize()
         say(allocated=torch.cuda.memory_allocated(), reserved=torch.cuda.memory_reserved())
         os._exit(0)
@@ -78,7 +82,8 @@ def test_jaxs_arena_is_exact(lab):
         say(pool=jax.devices()[0].memory_stats()["pool_bytes"])
         os._exit(0)
     """)
-    assert run.process().sites[0].held_bytes == run.said.pool
+    # XLA's few small buffers of its own come from the same line.
+    assert 0 <= run.process().sites[0].held_bytes - run.said.pool < MIB
 
 
 def test_the_gate_fails_only_the_test_that_leaves_a_pytorch_engine(lab):

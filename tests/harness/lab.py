@@ -1,5 +1,6 @@
 """One test's folder and environment, and the runs that it makes there."""
 
+import contextlib
 import functools
 import itertools
 import json
@@ -10,7 +11,9 @@ import textwrap
 import time
 from pathlib import Path
 
-from harness import PROGRAMS
+import pytest
+
+from harness import PROGRAMS, outside
 
 ON_CARD = os.environ.get("GPUTRACE_TEST_DRIVER") == "card"
 BINARY = os.environ.get("GPUTRACE_TEST_BINARY", str(Path(sys.executable).with_name("gputrace")))
@@ -130,6 +133,12 @@ class Lab:
         self.env["GPUTRACE_SIM_DIR"] = str(state)
         self.env["GPUTRACE_SIM_CARDS"] = ",".join(map(str, sizes))
 
+    def use_pytest(self, release):
+        """An older release. pytest-forked cannot carry the reports of the newest."""
+        if release != pytest.version_tuple[0]:
+            self.prepend("PYTHONPATH", outside.from_pypi(f"pytest=={release}.*"))
+            self.env["PYTEST_ADDOPTS"] = "-p no:rerunfailures"
+
     def remove_driver(self):
         self.env = {k: v for k, v in self.env.items() if not k.startswith("GPUTRACE_SIM")}
         self.env["LD_LIBRARY_PATH"] = self.env["LD_LIBRARY_PATH"].replace(str(self.simulator), "/")
@@ -155,6 +164,14 @@ class Lab:
             done = subprocess.run(words, env=variables, stdout=stdout, stderr=stderr, **options)
         done.stdout, done.stderr = (path.read_text(errors="replace") for path in (out, err))
         return Run(self, directory, done)
+
+    @contextlib.contextmanager
+    def background(self, *command):
+        """Runs untraced from its first line of output until its input is closed."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=self.path, env=self.env, **pipes) as process:
+            assert process.stdout.readline()
+            yield process
 
     def gputrace(self, *arguments, **options):
         return self.untraced(BINARY, *arguments, **options)

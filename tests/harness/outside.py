@@ -81,3 +81,13 @@ RUNTIMES = {
 def cuda_file(major, pattern):
     """A header or library from NVIDIA's runtime wheel."""
     return min(from_pypi(RUNTIMES[major]).rglob(pattern))
+
+
+CUDARC_PROJECT = ROOT / "tests" / "programs" / "cudarc-client"
+CUDARC_TARGET = CACHE / "cudarc-target"
+
+
+def cudarc_client():
+    build = ["cargo", "build", "--quiet", "--locked", "--target-dir", CUDARC_TARGET]
+    subprocess.run(build, cwd=CUDARC_PROJECT, check=True)
+    return CUDARC_TARGET / "debug" / "cudarc-client"

@@ -141,10 +141,9 @@ impl Collector {
             self.sampler.soon();
             return true;
         }
-        !span.leftovers.is_empty()
-            && rules::judge(&self.ledger, &self.policies, id)
-                .iter()
-                .any(|found| found.reason == Reason::Undecided)
+        rules::judge(&self.ledger, &self.policies, id)
+            .iter()
+            .any(|found| found.reason == Reason::Undecided)
     }
 
     fn verdict(&self, runner: &Runner, wait: bool, table: bool) -> Option<Value> {

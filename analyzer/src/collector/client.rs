@@ -68,11 +68,7 @@ fn start(
     variables: &[(String, OsString)],
 ) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
-    command
-        .args(["internal", "collect"])
-        .arg(directory)
-        .envs(variables.iter().cloned())
-        ;
+    command.args(["internal", "collect"]).arg(directory).envs(variables.iter().cloned());
     command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
     // SAFETY: one system call. In a session of its own, it outlives a signal to the tests' group.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

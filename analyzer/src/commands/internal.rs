@@ -96,14 +96,17 @@ pub fn main(command: Command) -> Result<u8> {
 /// Bad settings are the user's to mend. Any other trouble is ours, and the tests go on.
 fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
     let name = format!("settings-{owner}.json");
-    let joined = || -> Result<String> {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        store_settings(directory, &name, settings)?;
-        Client::join(directory, owner, &[])?;
-        Ok(socket_name(directory)?)
-    };
-    let (socket, trouble) = joined()
-        .map_or_else(|cause| (None, Some(format!("{cause:#}"))), |socket| (Some(socket), None));
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Into::into);
+    let stored = made.and_then(|()| store_settings(directory, &name, settings));
+    let is_recording = stored.is_ok();
+    let joined = stored
+        .and_then(|()| Client::join(directory, owner, &[]))
+        .and_then(|_| Ok(socket_name(directory)?));
+    let (socket, trouble) =
+        (joined.as_ref().ok(), joined.as_ref().err().map(|cause| format!("{cause:#}")));
     let Settings { fail, table, wait, .. } = settings;
-    json!({"settings": name, "socket": socket, "trouble": trouble, "fail": fail, "table": table, "wait": wait.as_secs_f64()})
+    json!({
+        "settings": name, "is_recording": is_recording, "socket": socket, "trouble": trouble,
+        "fail": fail, "table": table, "wait": wait.as_secs_f64(),
+    })
 }

@@ -35,7 +35,7 @@ ids! {
     BlockId;
     /// The same stack has the same id in every process.
     StackRef;
-    /// Stacks that pass through the same lines of the user's code.
+    /// Stacks that pass through the same lines of the user's code, into the same allocator.
     SiteId;
     ModuleRef;
 }

@@ -109,7 +109,6 @@ impl Ledger {
                 if let Some(fixture) = runner.fixtures.remove(&key) {
                     runner.inside.retain(|(_, span)| *span != Some(fixture));
                     runner.closing.push(fixture);
-                    self.spans[fixture].within = test;
                 }
             }
             (Mark::Failed, Some(test)) => self.spans[test].failed = true,

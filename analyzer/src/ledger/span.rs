@@ -49,7 +49,7 @@ pub struct Span {
     /// From 1, for tests of one name.
     pub attempt: u32,
     pub runner: RunnerId,
-    /// The span that was open around it; for a fixture, the test with which it ended.
+    /// The test or section in which it began.
     pub within: Option<SpanId>,
     pub began: Time,
     pub ended: Option<Time>,

@@ -9,6 +9,9 @@ use gputrace_format::{CodeId, Frame, ModuleId, StackId};
 
 use super::{ModuleRef, SiteId, StackRef, Table};
 
+/// How many of the innermost native frames tell sites apart.
+const ALLOCATOR_FRAMES: usize = 4;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Module {
     pub path: String,
@@ -124,11 +127,14 @@ impl Stacks {
         let choices = [python(is_users_python), python(|_| true)];
         let mut lines =
             choices.into_iter().find(|lines| !lines.is_empty()).unwrap_or(frames.clone());
-        let site = self.site(lines.clone());
+        // One Python line can reach several allocators, such as PyTorch's and cuBLAS's own.
+        let native = frames.iter().take_while(|frame| frame.python_file().is_none());
+        let allocator: Vec<_> = native.take(ALLOCATOR_FRAMES).cloned().collect();
+        let site = self.site([&allocator[..], &lines].concat());
         if lines.len() > 1 && frames.iter().filter_map(RawFrame::python_file).any(is_harness) {
             lines.pop();
         }
-        let trend = self.site(lines);
+        let trend = self.site([allocator, lines].concat());
         let id = self.all.push(Stack { frames: frames.clone(), site, trend });
         self.stack_ids.insert(frames, id);
         id

@@ -5,7 +5,7 @@ use crate::report::Finding;
 use crate::units::{Bytes, count};
 
 /// With pytest's heading and section around it, a failure stays within 25 lines.
-const MAX_LINES: usize = 21;
+const MAX_LINES: usize = 20;
 
 pub fn render(failing: &[Finding], simulated: bool) -> String {
     let mut lines = Vec::new();

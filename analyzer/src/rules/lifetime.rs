@@ -24,7 +24,8 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
             let went_soon = leftover
                 .release()
                 .is_some_and(|release| release.held.since(case.ended) < case.settings.wait);
-            item.reason = (is_allocation && !went_soon).then_some(Reason::Shared);
+            item.reason = (is_allocation && !(went_soon && case.went_before_session_end(leftover)))
+                .then_some(Reason::Shared);
         } else if is_allocation && may_be_traceback(case, leftover) {
             item.reason = Some(Reason::Traceback);
         }

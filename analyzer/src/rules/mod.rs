@@ -122,7 +122,7 @@ fn inherited<'a>(case: &Case<'a>, policies: &'a Policies) -> Vec<&'a Leftover> {
     if !matches!(case.span.kind, SpanKind::Fixture { .. }) {
         return Vec::new();
     }
-    let later = case.ledger.spans.iter().skip(usize::from(case.id).saturating_sub(1));
+    let later = case.ledger.spans.iter().skip(case.span.within.unwrap_or(case.id).into());
     let during = later.take_while(|(_, span)| span.began <= case.ended);
     let tests =
         during.filter(|(_, span)| span.kind == SpanKind::Test && !span.leftovers.is_empty());

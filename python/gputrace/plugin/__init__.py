@@ -39,6 +39,11 @@ def pytest_configure(config: pytest.Config) -> None:
         collector = Collector(config.rootpath, options.flags(config.option))
     except GputraceError as cause:
         raise pytest.UsageError(f"gputrace: {cause}") from None
+    if not collector.is_recording:
+        # The library has said why.
+        if collector.fail:
+            raise pytest.UsageError("gputrace: the gate cannot judge a run that is not recorded")
+        return
     scopes = Scopes(collector)
     for plugin in (scopes, Gate(collector, scopes), Summary(collector, config)):
         config.pluginmanager.register(plugin)

@@ -22,7 +22,9 @@ class Gate:
     def __init__(self, collector: Collector, scopes: Scopes) -> None:
         self._collector = collector
         self._scopes = scopes
-        self._raised = self._failed = False
+        self._failed = False
+        # The open test's exceptions, kept only while the gate is on.
+        self._raised: list[BaseException] = []
 
     # Outermost, so that every other plugin has finished with the test's fixtures.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -30,18 +32,16 @@ class Gate:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         report: pytest.TestReport = (yield).get_result()
-        if call.when == "setup":
-            self._raised = self._failed = False
-        self._failed |= report.failed
-        if call.excinfo is not None and not self._raised:
-            self._raised = True
+        self._failed = report.failed or (self._failed and call.when != "setup")
+        if call.excinfo is not None:
             mark("failed")
+            if self._collector.fail:
+                self._raised.append(call.excinfo.value)
         if call.when == "teardown":
-            self._after_teardown(item, call, report)
+            self._after_teardown(item, report)
+            self._raised.clear()
 
-    def _after_teardown(
-        self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
-    ) -> None:
+    def _after_teardown(self, item: pytest.Item, report: pytest.TestReport) -> None:
         collector = self._collector
         judges_now = collector.fail or collector.table
         if judges_now:
@@ -52,7 +52,7 @@ class Gate:
             (getattr(item, "funcargs", None) or {}).clear()
         blocks = self._held() if collector.fail or self._scopes.has_open_fixtures() else []
         if blocks and collector.fail:
-            blocks = self._sweep(item, call)
+            blocks = self._sweep()
         self._find_keepers(blocks)
         if not judges_now:
             return
@@ -69,14 +69,14 @@ class Gate:
         blocks: list[dict[str, Any]] = (self._collector.ask("holding") or {}).get("blocks", [])
         return blocks
 
-    def _sweep(self, item: pytest.Item, call: pytest.CallInfo[None]) -> list[dict[str, Any]]:
+    def _sweep(self) -> list[dict[str, Any]]:
         if self._raised:
-            # pytest keeps the last exception until the next test's call.
+            # pytest keeps the last exception until the next test's call, and other plugins keep
+            # theirs until this test's protocol ends. By now each has been reported.
             with sweeping("traceback"):
                 for name in _LAST_EXCEPTION:
                     vars(sys).pop(name, None)
-                if call.excinfo is not None and not item.config.getoption("usepdb", False):
-                    traceback.clear_frames(call.excinfo.tb)
+                _clear_frames(self._raised)
         else:
             collect_garbage()
         return self._held()
@@ -94,3 +94,19 @@ class Gate:
         report.outcome, report.longrepr = "failed", failure
         vars(report).pop("wasxfail", None)
         vars(report)["gputrace_is_only_failure"] = not self._failed
+
+
+def _clear_frames(errors: list[BaseException]) -> None:
+    """Empties the list, and the locals of every frame that its exceptions lead to."""
+    seen: dict[int, BaseException] = {}
+    while errors:
+        error = errors.pop()
+        seen[id(error)] = error
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            # Before Python 3.13, reading this is what empties the copy that an earlier read made.
+            frame.f_locals  # noqa: B018
+        is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+        members = getattr(error, "exceptions", ()) if is_group else ()
+        linked = [error.__cause__, error.__context__, *members]
+        errors.extend(other for other in linked if other is not None and id(other) not in seen)

@@ -1,5 +1,5 @@
 //! What we ask the driver for ourselves. Each call only reads, makes no context, is legal during
-//! stream capture, and may be missing. They go to the driver itself, past every preload.
+//! stream capture or is made so, and may be missing. They go to the driver itself, past every preload.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
@@ -43,6 +43,7 @@ queries! {
     device = c"cuCtxGetDevice" (*mut u32);
     primary_state = c"cuDevicePrimaryCtxGetState" (u32, *mut u32, *mut i32);
     capturing = c"cuStreamIsCapturing" (Opaque, *mut u32);
+    capture_mode = c"cuThreadExchangeStreamCaptureMode" (*mut u32);
     pointer = c"cuPointerGetAttributes" (u32, *const u32, *const *mut c_void, u64);
     pool = c"cuMemPoolGetAttribute" (u64, u32, *mut u64);
     graph_memory = c"cuDeviceGetGraphMemAttribute" (u32, u32, *mut u64);
@@ -155,7 +156,17 @@ impl Queries {
 
     pub(super) fn pool_reserve(&self, pool: u64) -> Option<u64> {
         const RESERVED_NOW: u32 = 5;
-        ask!(self.pool, |out| (pool, RESERVED_NOW, out))
+        self.relaxed(|| ask!(self.pool, |out| (pool, RESERVED_NOW, out)))
+    }
+
+    /// The driver counts a pool's query among the calls that invalidate a capture, this thread's or
+    /// another's, unless the thread's mode is relaxed meanwhile.
+    fn relaxed<T>(&self, query: impl FnOnce() -> Option<T>) -> Option<T> {
+        const RELAXED: u32 = 2;
+        let (exchange, mut mode) = (self.capture_mode?, RELAXED);
+        // SAFETY: it swaps the thread's mode with our local, and the second call swaps it back.
+        let mut swap = || unsafe { exchange(&raw mut mode) } == SUCCESS;
+        swap().then(|| (query(), swap()).0)?
     }
 
     pub(super) fn graph_reserve(&self, device: Ordinal) -> Option<u64> {

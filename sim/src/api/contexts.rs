@@ -30,7 +30,12 @@ const RESOURCE_DESCRIPTOR: Handle = 0x5e00_0000_0000;
 
 calls! {
     with d;
-    cuCtxCreate @ 2000, cuCtxCreate_v2 @ 3020 fn(out: Out<Handle>, flags: u32, device: Ordinal)
+    cuCtxCreate @ 2000 fn(out: Out<Handle>, flags: u32, device: Ordinal) => out.fill(|| {
+        let handle = d.create_context(flags, device)?;
+        d.context(handle)?.is_narrow = true;
+        Ok(handle)
+    });
+    cuCtxCreate_v2 @ 3020 fn(out: Out<Handle>, flags: u32, device: Ordinal)
         => out.fill(|| d.create_context(flags, device));
     cuCtxCreate_v3 @ 11040
         fn(out: Out<Handle>, _list: u64, _count: i32, flags: u32, device: Ordinal)

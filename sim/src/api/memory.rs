@@ -35,7 +35,7 @@ calls! {
         => out.fill(|| d.alloc(bytes.into(), Bits32).map(clamp));
     // The third is no real call: it plays a future signature, for `GPUTRACE_SIM_NEWER`.
     cuMemAlloc_v2 @ 3020, cuMemAlloc_v3 @ 13051 fn(out: Out<Address>, bytes: u64)
-        => out.fill(|| d.alloc(bytes, Bits64));
+        => out.fill(|| d.alloc(bytes, Bits64).inspect_err(|status| clear_if_full(&out, *status)));
     cuMemAllocPitch @ 2000
         fn(out: Out<u32>, pitch: Out<u32>, row: u32, rows: u32, element: u32) => {
         valid(!out.is_null() && !pitch.is_null())?;
@@ -134,5 +134,11 @@ fn store(out: Out<u64>, value: Value) -> Result {
     match value {
         Value::Narrow(value) => out.cast().set(value),
         Value::Wide(value) => out.set(value),
+    }
+}
+
+fn clear_if_full(out: &Out<Address>, status: Status) {
+    if status == Status::OUT_OF_MEMORY {
+        out.offer(0);
     }
 }

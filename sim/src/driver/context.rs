@@ -21,6 +21,8 @@ pub struct Context {
     pub device: Ordinal,
     pub id: u64,
     pub flags: u32,
+    /// Made by the first version of the call, for the allocations with 32-bit addresses.
+    pub is_narrow: bool,
     pub references: u32,
     pub limits: [u64; 7],
     /// Present while the context is active.
@@ -29,7 +31,16 @@ pub struct Context {
 
 impl Context {
     pub fn new(kind: Kind, device: Ordinal, id: u64) -> Self {
-        Self { kind, device, id, flags: 0, references: 0, limits: DEFAULT_LIMITS, charge: None }
+        Self {
+            kind,
+            device,
+            id,
+            flags: 0,
+            is_narrow: false,
+            references: 0,
+            limits: DEFAULT_LIMITS,
+            charge: None,
+        }
     }
 }
 
@@ -40,6 +51,7 @@ pub struct Active {
     pub owner: Handle,
     pub device: Ordinal,
     pub card: Card,
+    pub is_narrow: bool,
 }
 
 impl Driver {
@@ -53,7 +65,13 @@ impl Driver {
         let device = self.device(context.device)?;
         let owner = if context.kind == Kind::Green { device.primary } else { handle };
         require(self.contexts.get(owner)?.charge.is_some(), Status::CONTEXT_IS_DESTROYED)?;
-        Ok(Active { handle, owner, device: context.device, card: device.card })
+        Ok(Active {
+            handle,
+            owner,
+            device: context.device,
+            card: device.card,
+            is_narrow: context.is_narrow,
+        })
     }
 
     /// Null means the current context.

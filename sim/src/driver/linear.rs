@@ -3,7 +3,7 @@
 use super::allocation::Origin;
 use super::{Address, Driver, Width};
 use crate::machine::{Place, Usage};
-use crate::status::{Result, Status, valid};
+use crate::status::{Result, Status, require, valid};
 
 const PITCH_ALIGNMENT: u64 = 512;
 
@@ -32,6 +32,7 @@ impl Driver {
 
     fn alloc_linear(&mut self, usage: Usage, width: Width) -> Result<Address> {
         let current = self.current()?;
+        require(current.is_narrow == (width == Width::Bits32), Status::INVALID_CONTEXT)?;
         valid(usage.allocated > 0)?;
         self.forbid_during_capture()?;
         let block = self.new_block(Place::Card(current.card), usage, width)?;
@@ -42,7 +43,13 @@ impl Driver {
         if address != 0 {
             self.forbid_during_capture()?;
         }
-        self.free_now(address)
+        let origin = self.starting_at(address).map(|allocation| allocation.origin);
+        self.free_now(address)?;
+        // This free synchronizes.
+        if let Ok(Origin::Pool(_)) = origin {
+            self.release_pools_to_threshold();
+        }
+        Ok(())
     }
 
     pub(super) fn free_now(&mut self, address: Address) -> Result {

@@ -49,15 +49,14 @@ impl Driver {
         }))
     }
 
-    /// Live allocations stay valid, and keep their chunks.
+    /// Live allocations stay valid, and keep the whole reserve.
     pub fn destroy_pool(&mut self, handle: Handle) -> Result {
         valid(self.pool_choices.iter().all(|choice| choice.default != handle))?;
         let pool = self.pools.remove(handle).or(Err(Status::INVALID_VALUE))?;
         for choice in self.pool_choices.iter_mut().filter(|choice| choice.current == handle) {
             choice.current = choice.default;
         }
-        pool.reserve.abandoned.set(true);
-        pool.reserve.trim(0);
+        pool.reserve.abandon();
         Ok(())
     }
 
@@ -130,7 +129,8 @@ impl Driver {
     }
 
     /// A `CUmemPool_attribute`.
-    pub fn pool_attribute(&self, pool: Handle, attribute: u32) -> Result<u64> {
+    pub fn pool_attribute(&mut self, pool: Handle, attribute: u32) -> Result<u64> {
+        self.forbid_during_capture()?;
         let pool = self.pools.value(pool)?;
         let (reserve, basic) = (&pool.reserve, pool.properties.basic);
         Ok(match attribute {

@@ -31,7 +31,7 @@ pub struct Reserve {
     pub reserved: Gauge,
     pub used: Gauge,
     /// Set once the pool is destroyed, and can no longer be trimmed.
-    pub abandoned: Cell<bool>,
+    abandoned: Cell<bool>,
     unused: RefCell<Charge>,
     managed: bool,
     limit: u64,
@@ -64,8 +64,16 @@ impl Reserve {
     pub fn give_back(&self, charge: &mut Charge, bytes: u64) {
         self.unused.borrow_mut().absorb(charge);
         self.used.set(self.used.now.get() - bytes);
-        if self.abandoned.get() || self.set_reserved(self.reserved.now.get()).is_err() {
+        let is_done = self.abandoned.get() && self.used.now.get() == 0;
+        if is_done || self.set_reserved(self.reserved.now.get()).is_err() {
             // An importer may still hold the bytes, and then the card may have no room for both.
+            self.trim(0);
+        }
+    }
+
+    pub fn abandon(&self) {
+        self.abandoned.set(true);
+        if self.used.now.get() == 0 {
             self.trim(0);
         }
     }
