@@ -4,7 +4,6 @@ import os
 import sys
 
 import pytest
-
 from harness import GIB, MIB, PROGRAMS
 from harness.lab import only
 
@@ -30,7 +29,12 @@ def test_after_random_calls_the_ledger_equals_the_books_to_the_byte(lab, seed):
         }
         living = [process for process in moment.processes if process.devices and not process.ended]
         traced = {
-            (process.pid, on.device): (on.held_bytes, on.managed_bytes, on.cached_bytes, on.contexts)
+            (process.pid, on.device): (
+                on.held_bytes,
+                on.managed_bytes,
+                on.cached_bytes,
+                on.contexts,
+            )
             for process in living
             for on in process.devices
         }

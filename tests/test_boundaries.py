@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-
 from harness import GIB, MIB
 from harness.lab import NO_PLUGIN, PYTEST, only
 
@@ -201,7 +200,10 @@ def test_cards_are_told_apart_by_uuid_whatever_a_process_calls_them(lab):
     """)
     lab.remove_driver()
     index = {device.uuid: device.index for device in run.report.devices}
-    assert [(index[leak.device], leak.bytes / MIB) for leak in run.findings("leak")] == [(2, 6), (1, 4)]
+    assert [(index[leak.device], leak.bytes / MIB) for leak in run.findings("leak")] == [
+        (2, 6),
+        (1, 4),
+    ]
 
 
 @pytest.mark.parametrize("ending", ["os._exit(0)", "os.kill(os.getpid(), 9)"])

@@ -5,7 +5,6 @@ import shutil
 import signal
 
 import pytest
-
 from harness import GIB, ROOT
 from harness.lab import NO_PLUGIN, PYTEST, is_running, library, only, parse, wait_until
 
@@ -33,10 +32,18 @@ def test_the_report_names_the_test_the_process_the_bytes_and_the_line(lab, plugi
     assert (traced.status, traced.outcomes()) == (untraced.status, untraced.outcomes())
     assert len(traced.outcomes()) == 17
     assert (leak.test, leak.bytes, leak.fails) == ("test_audio.py::test_smoke", LEAKED, True)
-    assert (leak.site.function, leak.site.file) == ("allocate_kv_cache", str(lab.path / "engine.py"))
+    assert (leak.site.function, leak.site.file) == (
+        "allocate_kv_cache",
+        str(lab.path / "engine.py"),
+    )
     assert "cuMemAlloc" in (lab.path / "engine.py").read_text().splitlines()[leak.site.line - 1]
-    assert only(process for process in before.processes if process.pid == leak.pid).name == "EngineCore"
-    assert [(test.id, test.leaked_bytes) for test in before.tests if test.leaked_bytes] == [(leak.test, LEAKED)]
+    assert (
+        only(process for process in before.processes if process.pid == leak.pid).name
+        == "EngineCore"
+    )
+    assert [(test.id, test.leaked_bytes) for test in before.tests if test.leaked_bytes] == [
+        (leak.test, LEAKED)
+    ]
     assert (before.verdict, before.simulated) == ("findings", True)
     assert before.devices[0].uuid == leak.device
 

@@ -1,7 +1,6 @@
 """Real clients, unchanged. What each holds in the ledger is what the simulator's books say."""
 
 import pytest
-
 from harness import MIB, outside
 from harness.lab import only
 
@@ -71,7 +70,9 @@ def slow(*values, name):
 def test_a_python_client_is_traced_exactly(lab, packages, code, env, mebibytes):
     if packages:
         folder = outside.from_pypi(*packages)
-        code = f"\n    import site; sys.path.insert(0, '{folder}'); site.addsitedir('{folder}'){code}"
+        code = (
+            f"\n    import site; sys.path.insert(0, '{folder}'); site.addsitedir('{folder}'){code}"
+        )
     if code.endswith(NUMBA):
         lab.prepend("LD_LIBRARY_PATH", outside.cuda_file(13, "libcudart.so.13").parent)
     if code.endswith(TINYGRAD):
@@ -79,7 +80,10 @@ def test_a_python_client_is_traced_exactly(lab, packages, code, env, mebibytes):
     run = lab.python(code + "    kept = work(); say(books=books()); os._exit(0)", env=env)
     booked, device = only(only(run.said.books.processes).cards), only(run.process().devices)
     assert device.held_bytes == booked.allocated_bytes == mebibytes * MIB
-    assert (device.managed_bytes, device.cached_bytes) == (booked.managed_bytes, booked.cached_bytes)
+    assert (device.managed_bytes, device.cached_bytes) == (
+        booked.managed_bytes,
+        booked.cached_bytes,
+    )
     assert all("work" in [frame.function for frame in site.stack] for site in run.process().sites)
     assert run.report.verdict == "clean"
 

@@ -4,7 +4,6 @@ import os
 import sys
 
 import pytest
-
 from harness import GIB, MIB
 from harness.lab import ON_CARD, is_running, only, wait_until
 
@@ -28,7 +27,9 @@ def misreport(lab, quirk, **variables):
 
 def test_used_is_traced_plus_overhead_plus_foreign(lab):
     lab.script("alloc(5 * GIB); print(flush=True); sys.stdin.read()", "tenant.py")
-    code = "start(); make('cuMemAllocManaged', 9 * GIB, 1); make('cuMemAllocAsync', MIB, 0); " + HOLDS
+    code = (
+        "start(); make('cuMemAllocManaged', 9 * GIB, 1); make('cuMemAllocAsync', MIB, 0); " + HOLDS
+    )
     with lab.background("python3", "tenant.py") as tenant:
         run = lab.run(sys.executable, lab.script(code)).succeeded()
     card = run.report.devices[0].fullest
@@ -59,15 +60,23 @@ def test_nvml_agrees_with_the_ledger_and_sees_an_untraced_descendant(lab):
 def test_the_drivers_own_growth_is_overhead_up_to_the_allowance(lab, growth, verdict):
     misreport(lab, "growth", GROWTH=growth)
     run = lab.run(sys.executable, lab.script(HOLDS)).succeeded()
-    assert (run.report.verdict, only(run.process().devices).overhead_bytes) == (verdict, growth + CONTEXT)
-    assert lab.run(sys.executable, "main.py", env={"GPUTRACE_MAX_OVERHEAD": "6g"}).report.verdict == "clean"
+    assert (run.report.verdict, only(run.process().devices).overhead_bytes) == (
+        verdict,
+        growth + CONTEXT,
+    )
+    assert (
+        lab.run(sys.executable, "main.py", env={"GPUTRACE_MAX_OVERHEAD": "6g"}).report.verdict
+        == "clean"
+    )
 
 
 @pytest.mark.parametrize("quirk", ["renumbered", "collides", "hidden", "unlisted", "mig", "broken"])
 def test_what_nvml_cannot_tell_changes_no_verdict(lab, quirk):
     with lab.background("sh", "-c", "echo; cat") as bystander:
         misreport(lab, quirk, BYSTANDER=bystander.pid)
-        sound = lab.gate("def test_sound(): kept = alloc(GIB); time.sleep(1); free(kept)").succeeded()
+        sound = lab.gate(
+            "def test_sound(): kept = alloc(GIB); time.sleep(1); free(kept)"
+        ).succeeded()
         leaky = lab.gate("def test_leak(): Worker().ask('alloc(GIB)')")
     assert (sound.report.verdict, sound.reasons()) == ("clean", [])
     assert leaky.reasons() == [("outlived-scope", "test_leak", GIB)]
@@ -79,7 +88,10 @@ def test_what_nvml_cannot_tell_changes_no_verdict(lab, quirk):
     else:
         card, is_listed = device.fullest, quirk in ("renumbered", "collides")
         assert (card.traced_bytes, card.foreign_bytes, card.unexplained_bytes) == (GIB, 0, CONTEXT)
-        assert (card.unmatched_bytes, "unmatched" in notes) == ((GIB + CONTEXT) * is_listed, is_listed)
+        assert (card.unmatched_bytes, "unmatched" in notes) == (
+            (GIB + CONTEXT) * is_listed,
+            is_listed,
+        )
 
 
 def test_a_killed_process_whose_memory_is_slow_to_return_is_late(lab):
@@ -91,7 +103,8 @@ def test_a_killed_process_whose_memory_is_slow_to_return_is_late(lab):
 
 
 def test_it_sees_the_end_of_a_process_that_nobody_reaps_but_not_of_a_main_thread(lab):
-    run = lab.gate("""
+    run = lab.gate(
+        """
         def test_zombie():
             engine = Worker(linger=0.1)
             engine.ask("alloc(GIB)"), engine.let_go()
@@ -99,8 +112,13 @@ def test_it_sees_the_end_of_a_process_that_nobody_reaps_but_not_of_a_main_thread
             engine = Worker()
             engine.ask("alloc(2 * GIB), __import__('threading').Thread(target=time.sleep, args=[5]).start()")
             print("ctypes.CDLL(None).syscall(60, 0)", file=engine.process.stdin, flush=True)
-    """, wait=2)
-    assert run.reasons() == [("late", "test_zombie", GIB), ("outlived-scope", "test_main_thread_gone", 2 * GIB)]
+    """,
+        wait=2,
+    )
+    assert run.reasons() == [
+        ("late", "test_zombie", GIB),
+        ("outlived-scope", "test_main_thread_gone", 2 * GIB),
+    ]
 
 
 def test_it_survives_a_signal_to_the_tests_group_and_ends_with_the_run(lab):
@@ -149,7 +167,9 @@ except ConnectionError:
 
 
 def test_it_listens_only_on_a_local_socket_and_drops_a_bad_request(lab):
-    run = lab.run(sys.executable, lab.script(f"""
+    run = lab.run(
+        sys.executable,
+        lab.script(f"""
 import glob
 from pathlib import Path
 sockets = [os.readlink(path)[8:-1] for path in glob.glob(f"/proc/{{{COLLECTOR_PID}}}/fd/*") if "socket" in os.readlink(path)]
@@ -160,6 +180,7 @@ def ask(request, **options):
     command = [sys.executable, "-c", '''{ASKS}''', local[0][7][1:], request]
     return subprocess.check_output(command, text=True, **options).strip()
 say(bad=ask("nonsense"), good=ask('{{"ask": "sample"}}'))
-""")).succeeded()
+"""),
+    ).succeeded()
     assert run.said == {"bad": "b''", "good": "b'{}\\n'"}
     assert run.directory.stat().st_mode & 0o077 == 0

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import html5lib
 import pytest
-
 from harness import MIB
 from harness.lab import BINARY, library, only, parse, wait_until
 
@@ -20,7 +19,9 @@ def test_lib_prints_an_absolute_path_and_a_lone_binary_unpacks_its_own(lab):
     assert Path(library()).is_absolute()
     lone = lab.path / "gputrace"
     lone.write_bytes(Path(BINARY).read_bytes()), lone.chmod(0o755)
-    unpacked = Path(lab.untraced(lone, "lib", env={"XDG_CACHE_HOME": lab.path / "cache"}).out.strip())
+    unpacked = Path(
+        lab.untraced(lone, "lib", env={"XDG_CACHE_HOME": lab.path / "cache"}).out.strip()
+    )
     assert unpacked.is_relative_to(lab.path / "cache")
     assert unpacked.read_bytes() == Path(library()).read_bytes()
     spaced = {"XDG_CACHE_HOME": lab.path / "my cache", "TMPDIR": lab.path}
@@ -57,7 +58,10 @@ def test_run_names_a_missing_command_and_refuses_a_used_folder(lab):
 def test_with_no_driver_the_program_runs_as_usual(lab):
     lab.remove_driver()
     code = "import ctypes; ctypes.CDLL('libcuda.so.1')"
-    plain, traced = lab.untraced(sys.executable, "-c", code), lab.preloaded(sys.executable, "-c", code)
+    plain, traced = (
+        lab.untraced(sys.executable, "-c", code),
+        lab.preloaded(sys.executable, "-c", code),
+    )
     assert (traced.status, traced.err) == (1, plain.err)
 
 
@@ -86,7 +90,11 @@ def test_a_folder_that_cannot_be_written_costs_one_line(lab, folder, launch):
     ],
 )
 def test_what_is_no_run_is_refused_with_the_cause(lab, command, argument, cause):
-    (lab.path / "empty").mkdir(), lab.write("photos/cat.jpg", "cat"), lab.write("fake/a.gtlog", "x" * 99)
+    (
+        (lab.path / "empty").mkdir(),
+        lab.write("photos/cat.jpg", "cat"),
+        lab.write("fake/a.gtlog", "x" * 99),
+    )
     refused = lab.gputrace(command, *argument)
     assert (refused.status, refused.out) == (2, "")
     assert cause in refused.err
@@ -118,7 +126,9 @@ def test_a_cut_or_damaged_log_is_never_clean_and_never_a_leak(lab):
 
 def test_the_latest_run_is_the_default_and_several_runs_make_one_report(lab):
     for size in (1, 2):
-        lab.untraced(sys.executable, lab.script(f"alloc({size} * MIB)"), env={"LD_PRELOAD": library()})
+        lab.untraced(
+            sys.executable, lab.script(f"alloc({size} * MIB)"), env={"LD_PRELOAD": library()}
+        )
     assert only(parse(lab.gputrace("report", "--format=json").out).processes).held_bytes == 2 * MIB
     runs = list((lab.path / "gputrace-runs").iterdir())
     both = parse(lab.gputrace("report", "--format=json", *runs, runs[0]).out)

@@ -1,7 +1,6 @@
 """`pytest --gputrace-fail`. The harness checks each verdict against a later `gputrace check`."""
 
 import pytest
-
 from harness import GIB, MIB, ROOT
 from harness.lab import only
 
@@ -38,7 +37,15 @@ def test_a_suite_of_sound_tests_raises_no_alarm(lab, workers, release):
         run = lab.gate(None, ROOT / "tests" / "suites" / "test_sound.py", *workers, wait=10)
     run.succeeded()
     assert run.report.verdict == "clean"
-    assert {reason for reason, _, _ in run.reasons()} == {"foreign", "late", "warm-up", "until-exit", "cycle", "small", "cache"}
+    assert {reason for reason, _, _ in run.reasons()} == {
+        "foreign",
+        "late",
+        "warm-up",
+        "until-exit",
+        "cycle",
+        "small",
+        "cache",
+    }
     assert only(run.findings("foreign")).bytes == 5 * GIB + 512 * MIB
 
 
@@ -193,7 +200,10 @@ def test_a_leak_on_one_attempt_fails_the_run_even_if_the_rerun_passes(lab):
     """
     run = lab.gate(code, "--reruns=1")
     assert run.status == 1
-    assert [(test.attempt, test.leaked_bytes) for test in run.report.tests] == [(1, 8 * MIB), (2, 0)]
+    assert [(test.attempt, test.leaked_bytes) for test in run.report.tests] == [
+        (1, 8 * MIB),
+        (2, 0),
+    ]
 
 
 def test_unittest_cases_own_their_instances_and_their_classes(lab):
@@ -262,7 +272,11 @@ def test_case_b_has_exact_figures_for_four_ranks_on_four_cards(lab):
         allocated = [GIB, GIB + 10 * number * GIB, GIB + number * MIB]
         assert [card.before_bytes, card.peak_bytes, card.after_bytes] == allocated
         assert [card.card_before, card.card_peak, card.card_after] == [
-            {"used_bytes": used + context, "free_bytes": total - used - context, "total_bytes": total}
+            {
+                "used_bytes": used + context,
+                "free_bytes": total - used - context,
+                "total_bytes": total,
+            }
             for used in allocated
         ]
     assert number == 4

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 
 import pytest
 import tomli
-
 from harness import ROOT, outside
 from harness.hooks import hooked_names, hooks
 
@@ -20,7 +19,9 @@ ABOUT_MEMORY = re.compile(
 def declared():
     """As `hooks()`, for every entry point of CUDA 11.8, 12 and 13."""
     folders = [outside.cuda_file(major, "cudaTypedefs.h").parent for major in outside.RUNTIMES]
-    text = "".join(path.read_text() for folder in folders for path in folder.glob("cuda*Typedefs.h"))
+    text = "".join(
+        path.read_text() for folder in folders for path in folder.glob("cuda*Typedefs.h")
+    )
     found = re.findall(r"\*\s*PFN_(cu[^\W_]+)_v(\d+)(_pt..)?\)\s*\((.*?)\);", text, re.DOTALL)
     assert len(found) > 1500
     return {

@@ -4,7 +4,6 @@ import signal
 import sys
 
 import pytest
-
 from harness import MIB
 from harness.lab import only
 
@@ -255,7 +254,9 @@ def test_a_captured_allocation_takes_memory_when_its_graph_runs(lab, then, expec
     assert all("<lambda>" in [f.function for f in site.stack] for site in run.process().sites)
 
 
-@pytest.mark.parametrize("caller", ["work()", "ThreadPoolExecutor().submit(work).result()"], ids=["own", "other"])
+@pytest.mark.parametrize(
+    "caller", ["work()", "ThreadPoolExecutor().submit(work).result()"], ids=["own", "other"]
+)
 def test_no_hook_breaks_a_capture_on_its_own_thread_or_another(lab, caller):
     run = lab.python(f"""
         from concurrent.futures import ThreadPoolExecutor

@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-
 from harness import GIB, MIB, PROGRAMS, outside
 from harness.lab import only
 
@@ -21,12 +20,17 @@ def test_spans_outside_a_test_are_judged_as_tests_and_nest(lab):
         train()
     """)
     figures = [(test.id, test.within, test.peak_bytes) for test in run.report.tests]
-    assert figures == [("epoch 1", None, GIB), ("forward", "epoch 1", GIB), ("epoch 2", None, 2 * GIB)]
+    assert figures == [
+        ("epoch 1", None, GIB),
+        ("forward", "epoch 1", GIB),
+        ("epoch 2", None, 2 * GIB),
+    ]
     assert run.reasons() == [("outlived-scope", "epoch 1", 4 * MIB)]
 
 
 def test_no_leaks_raises_for_any_process_and_passes_other_errors_on(lab):
-    run = lab.python("""
+    run = lab.python(
+        """
         import gputrace
         def attempt(work):
             try:
@@ -37,7 +41,9 @@ def test_no_leaks_raises_for_any_process_and_passes_other_errors_on(lab):
                 return "its own"
         works = [lambda: free(alloc(GIB)), lambda: alloc(2 * MIB), lambda: Worker().ask("alloc(GIB)"), lambda: 1 / 0]
         say(results=[attempt(work) for work in works])
-    """, env=WAIT)
+    """,
+        env=WAIT,
+    )
     assert run.said.results == [None, [2 * MIB, True], [GIB, True], "its own"]
 
 
@@ -81,7 +87,8 @@ def test_waiting_for_free_memory_returns_or_names_the_holders(lab):
 
 
 def test_plain_unittest_has_a_span_for_each_test(lab):
-    lab.script("""
+    lab.script(
+        """
         import unittest
         class Tensor:
             def __init__(self): self.address = alloc(GIB)
@@ -96,7 +103,9 @@ def test_plain_unittest_has_a_span_for_each_test(lab):
             @classmethod
             def tearDownClass(cls): del cls.model
             def test_sound(self): pass
-    """, "test_plain.py")
+    """,
+        "test_plain.py",
+    )
     run = lab.run(sys.executable, "-m", "gputrace.unittest").succeeded()
     assert len(run.report.tests) == 3
     assert run.reasons() == [("outlived-scope", "test_plain.First.test_leak", 8 * MIB)]
@@ -108,7 +117,9 @@ ENGINE = "Worker(linger=3).ask('alloc(8 * MIB)')"
 
 def test_a_shell_script_marks_its_tests(lab):
     lab.script("alloc(GIB)", "sound.py"), lab.script(ENGINE, "leaky.py")
-    script = lab.write("suite.sh", """
+    script = lab.write(
+        "suite.sh",
+        """
         gputrace mark 'first one'
         python3 sound.py
         gputrace mark second
@@ -117,7 +128,8 @@ def test_a_shell_script_marks_its_tests(lab):
         gputrace mark third -- python3 sound.py
         gputrace mark fourth -- sh -c 'python3 leaky.py; exit 5'
         echo $?
-    """)
+    """,
+    )
     run = lab.run("sh", script, env=WAIT).succeeded()
     assert run.out == lab.untraced("sh", script).succeeded().out == "5\n"
     peaks = [(test.id, test.peak_bytes / MIB) for test in run.report.tests]
@@ -126,8 +138,14 @@ def test_a_shell_script_marks_its_tests(lab):
 
 
 def test_ctest_has_a_span_for_each_process(lab):
-    lab.script("alloc(GIB)", "sound.py"), lab.script(ENGINE.replace("3)", "3, stderr=-3)"), "leaky.py")
-    lab.write("CTestTestfile.cmake", f"add_test(a {sys.executable} sound.py)\nadd_test(b {sys.executable} leaky.py)")
+    (
+        lab.script("alloc(GIB)", "sound.py"),
+        lab.script(ENGINE.replace("3)", "3, stderr=-3)"), "leaky.py"),
+    )
+    lab.write(
+        "CTestTestfile.cmake",
+        f"add_test(a {sys.executable} sound.py)\nadd_test(b {sys.executable} leaky.py)",
+    )
     run = lab.run("ctest", "-j2", env=WAIT).succeeded()
     assert sorted(test.id.split()[1] for test in run.report.tests) == ["leaky.py", "sound.py"]
     leak = only(run.findings("leak"))
@@ -139,8 +157,13 @@ def test_nextest_has_a_span_for_each_test(lab):
     env = {"ENGINE": outside.cudarc_client(), "CARGO_TARGET_DIR": outside.CUDARC_TARGET, **WAIT}
     nextest = [outside.program("cargo-nextest"), "nextest", "run", "--locked"]
     run = lab.run(*nextest, cwd=PROGRAMS / "cudarc-client", env=env).succeeded()
-    assert sorted(test.id.split()[1] for test in run.report.tests) == ["tests::keeps_its_own", "tests::leaves_an_engine"]
+    assert sorted(test.id.split()[1] for test in run.report.tests) == [
+        "tests::keeps_its_own",
+        "tests::leaves_an_engine",
+    ]
     failing = [finding for finding in run.report.findings if finding.fails]
-    assert {finding.test for finding in failing} == {"cudarc-client::bin/cudarc-client tests::leaves_an_engine"}
+    assert {finding.test for finding in failing} == {
+        "cudarc-client::bin/cudarc-client tests::leaves_an_engine"
+    }
     # With the rest of its pool's chunk.
     assert sum(finding.bytes for finding in failing) == 32 * MIB

@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-
 from harness import MIB
 from harness.lab import PYTEST, library, only
 
@@ -62,12 +61,18 @@ def test_markers_allow_a_leak_and_limit_a_peak(lab):
         @limit("lots")
         def test_bad_size(): pass
     """)
-    assert run.outcomes() == [("ERROR", "test_bad_size"), ("FAILED", "test_beyond"), ("FAILED", "test_too_high")]
+    assert run.outcomes() == [
+        ("ERROR", "test_bad_size"),
+        ("FAILED", "test_beyond"),
+        ("FAILED", "test_too_high"),
+    ]
     assert '"lots" is not a size' in run.out
     assert "test_too_high held 2.00 GiB at its peak, and its limit is 2.00 GiB" in run.out
 
 
-SETTINGS = '[project]\nname = "é"\n\n[tool.gputrace]\nfail = true\nmin-leak = "16 MiB"\nwait = 0.5\n'
+SETTINGS = (
+    '[project]\nname = "é"\n\n[tool.gputrace]\nfail = true\nmin-leak = "16 MiB"\nwait = 0.5\n'
+)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,12 @@ def test_settings_read_the_same_however_they_were_saved(lab, saved):
 def test_flags_outrank_variables_which_outrank_the_file_and_a_run_keeps_its_own(lab):
     lab.write("pyproject.toml", '[tool.gputrace]\nmin-leak = "1g"\nwait = 1')
     assert lab.plugin(LEAK, "--gputrace-fail").status == 0
-    run = lab.plugin(LEAK, "--gputrace-fail", "--gputrace-wait=3", env={"GPUTRACE_MIN_LEAK": "1m", "GPUTRACE_WAIT": 2})
+    run = lab.plugin(
+        LEAK,
+        "--gputrace-fail",
+        "--gputrace-wait=3",
+        env={"GPUTRACE_MIN_LEAK": "1m", "GPUTRACE_WAIT": 2},
+    )
     assert run.status == 1
     assert json.loads(only(run.directory.glob("settings*")).read_text())["wait"]["secs"] == 3
     assert lab.gputrace("check", run.directory, env={"GPUTRACE_MIN_LEAK": "1g"}).status == 1
@@ -119,13 +129,17 @@ def test_a_bad_setting_is_an_error_that_names_it(lab, line, parts):
 def test_a_baseline_excuses_known_leaks_after_their_lines_move_but_not_their_growth(lab):
     suite = "{}def test_old(): alloc({} * MIB)\ndef test_engine(): Worker().ask('alloc(GIB)')\n"
     first = lab.gate(suite.format("", 8))
-    assert "wrote 2 known leaks" in lab.gputrace("baseline", first.directory, "-o", "known.json").err
+    assert (
+        "wrote 2 known leaks" in lab.gputrace("baseline", first.directory, "-o", "known.json").err
+    )
     path = lab.path / "known.json"
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     lab.write("pyproject.toml", '[tool.gputrace]\nbaseline = "known.json"')
 
     moved = lab.gate(suite.format("def test_first(): pass\n\n\n", 8), wait=1000).succeeded()
-    assert {(finding.kind, finding.bytes / MIB) for finding in moved.report.findings if finding.bytes} == {("one-time", 8), ("one-time", 1024)}
+    assert {
+        (finding.kind, finding.bytes / MIB) for finding in moved.report.findings if finding.bytes
+    } == {("one-time", 8), ("one-time", 1024)}
     assert len(json.loads(lab.gputrace("baseline", moved.directory).out)["leaks"]) == 2
     grown = lab.gate(suite.format("def test_new(): alloc(2 * MIB)\n", 9))
     assert grown.outcomes() == [("FAILED", "test_new"), ("FAILED", "test_old")]
@@ -146,6 +160,8 @@ def test_a_pytest_inside_a_test_sums_up_only_its_own(lab):
 
 
 def test_the_package_knows_its_library(lab):
-    run = lab.untraced(sys.executable, "-c", "import gputrace as g; print(g.library_path(), g.is_traced())")
+    run = lab.untraced(
+        sys.executable, "-c", "import gputrace as g; print(g.library_path(), g.is_traced())"
+    )
     assert run.out == f"{library()} False\n"
     assert lab.untraced(sys.executable, "-m", "gputrace", "lib").out == f"{library()}\n"

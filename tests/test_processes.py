@@ -4,7 +4,6 @@ import signal
 import sys
 
 import pytest
-
 from harness import GIB, MIB
 from harness.lab import library, only, parse
 
@@ -34,7 +33,9 @@ def test_every_way_to_start_a_child_joins_the_run_with_its_lineage(lab):
             subprocess.run(["bash", "-c", f"(setsid {sys.executable} {child} 7 &) | cat"])
             say(pid=os.getpid())
     """)
-    root = lab.untraced(sys.executable, "main.py", env={"LD_PRELOAD": library()}).succeeded().said.pid
+    root = (
+        lab.untraced(sys.executable, "main.py", env={"LD_PRELOAD": library()}).succeeded().said.pid
+    )
     only((lab.path / "gputrace-runs").iterdir())
     processes = parse(lab.gputrace("report", "--format=json").out).processes
     assert [process.held_bytes / MIB for process in processes] == [1, 2, 3, 4, 5, 6, 7]
@@ -99,7 +100,9 @@ def test_an_exec_into_a_program_with_no_log_is_no_leak(lab):
     assert run.reasons() == []
 
 
-@pytest.mark.parametrize(("deed", "status"), [("crash", -signal.SIGSEGV), ("abort", -6), ("_exit", 0)])
+@pytest.mark.parametrize(
+    ("deed", "status"), [("crash", -signal.SIGSEGV), ("abort", -6), ("_exit", 0)]
+)
 def test_the_log_is_whole_however_the_process_ends(lab, unruly, deed, status):
     run = lab.preloaded(unruly, deed)
     assert (run.status, holdings(run), run.report.verdict) == (status, [1], "clean")
@@ -113,7 +116,9 @@ def test_constructors_and_exit_handlers_are_traced(lab, unruly):
 def test_a_library_that_allocates_before_and_after_our_own_handlers_is_traced(lab, unruly, order):
     eager = lab.compile("module.c", "-shared", "-DNAME=f", "-DSIZE=1", "-DEAGER", "-l:libcuda.so.1")
     preloads = order.format(ours=library(), theirs=eager)
-    assert holdings(lab.preloaded(unruly, "plain", env={"LD_PRELOAD": preloads}).succeeded()) == [25]
+    assert holdings(lab.preloaded(unruly, "plain", env={"LD_PRELOAD": preloads}).succeeded()) == [
+        25
+    ]
 
 
 def test_an_unloaded_librarys_addresses_do_not_name_its_successor(lab, unruly):
@@ -122,7 +127,10 @@ def test_an_unloaded_librarys_addresses_do_not_name_its_successor(lab, unruly):
         for name, size in [("early", 3), ("later", 2)]
     ]
     sites = lab.preloaded(unruly, "dlclose", *libraries).succeeded().process().sites
-    assert [(site.stack[0].function, site.held_bytes / MIB) for site in sites] == [("early", 3), ("later", 2)]
+    assert [(site.stack[0].function, site.held_bytes / MIB) for site in sites] == [
+        ("early", 3),
+        ("later", 2),
+    ]
 
 
 def test_a_reused_pid_is_another_process(lab):

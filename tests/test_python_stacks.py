@@ -2,14 +2,15 @@ import shutil
 import sys
 
 import pytest
-
 from harness import MIB, outside
 from harness.lab import only
 
 SLOW = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.13t", "3.14t"]
 
 
-@pytest.mark.parametrize("version", ["this", *(pytest.param(v, marks=pytest.mark.slow) for v in SLOW)])
+@pytest.mark.parametrize(
+    "version", ["this", *(pytest.param(v, marks=pytest.mark.slow) for v in SLOW)]
+)
 def test_python_stacks_equal_the_interpreters_own(lab, version):
     python = sys.executable if version == "this" else outside.python(version)
     program = shutil.copy(outside.ROOT / "tests/programs/stacks.py", lab.path / "模型 é.py")
@@ -34,8 +35,17 @@ def test_native_frames_stand_between_the_python_frames_that_they_lie_between(lab
     """)
     stack = only(run.process().sites).stack
     names = ["libc" if "/libc.so" in (frame.module or "") else frame.function for frame in stack]
-    landmarks = [name for name in names if name in ("inner", "enter", "compare", "libc", "sort", "<module>")]
-    assert list(dict.fromkeys(landmarks)) == ["inner", "enter", "compare", "libc", "sort", "<module>"]
+    landmarks = [
+        name for name in names if name in ("inner", "enter", "compare", "libc", "sort", "<module>")
+    ]
+    assert list(dict.fromkeys(landmarks)) == [
+        "inner",
+        "enter",
+        "compare",
+        "libc",
+        "sort",
+        "<module>",
+    ]
     assert not any(name.startswith("_PyEval") for name in names)
 
 

@@ -1,7 +1,6 @@
 """Every way in which a program reaches the driver."""
 
 import pytest
-
 from harness import MIB, PROGRAMS
 from harness.lab import only
 

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from harness import GIB, MIB, ROOT, outside
 from harness.lab import library, only
 
@@ -28,7 +27,10 @@ def test_look_ups_errno_and_the_process_are_as_untraced(lab, has_driver):
 @pytest.mark.parametrize("kind", ["-DEXPORTS", "-DWRAPS_DLSYM"])
 def test_another_cuda_hook_keeps_working_and_nothing_counts_twice(lab, order, route, kind):
     """Its `RTLD_NEXT` must start after it, not after us, or the call comes back without end."""
-    program, theirs = lab.compile("routes.c", "-l:libcuda.so.1"), lab.compile("other_hook.c", "-shared", kind)
+    program, theirs = (
+        lab.compile("routes.c", "-l:libcuda.so.1"),
+        lab.compile("other_hook.c", "-shared", kind),
+    )
     alone = lab.untraced(program, route, env={"LD_PRELOAD": theirs}).succeeded()
     preloads = order.format(ours=library(), theirs=theirs)
     run = lab.preloaded(program, route, env={"LD_PRELOAD": preloads}).succeeded()
@@ -42,7 +44,12 @@ def test_jemalloc_may_come_before_or_after(lab, order):
     env = {"LD_PRELOAD": order.format(ours=library(), theirs=outside.jemalloc())}
     run = lab.preloaded(lab.compile("unruly.c", "-l:libcuda.so.1"), "fork-under-threads", env=env)
     assert sum(process.held_bytes for process in run.succeeded().report.processes) == 40 * MIB
-    assert lab.python("alloc(MIB); assert 'jemalloc' in open('/proc/self/maps').read()", env=env).process().held_bytes == MIB
+    assert (
+        lab.python("alloc(MIB); assert 'jemalloc' in open('/proc/self/maps').read()", env=env)
+        .process()
+        .held_bytes
+        == MIB
+    )
 
 
 def test_the_signature_follows_the_version_asked_for(lab):
@@ -82,7 +89,8 @@ def test_an_unknown_newer_signature_is_passed_through_and_reported(lab, look_up)
 
 
 def test_a_free_that_was_never_seen_allocated_still_reaches_the_driver(lab):
-    run = lab.python("""
+    run = lab.python(
+        """
         alloc(MIB)
         unseen = ctypes.CFUNCTYPE(c_int, ctypes.c_void_p, c_uint64)(
             int(os.environ["ALLOC"], 16) + min(int(line.split("-")[0], 16) for line in open("/proc/self/maps") if "libcuda" in line)
@@ -91,7 +99,9 @@ def test_a_free_that_was_never_seen_allocated_still_reaches_the_driver(lab):
         assert unseen(byref(address := c_uint64()), GIB) == 0 and free_bytes() == before - GIB
         free(address.value)
         assert free_bytes() == before
-    """, env={"ALLOC": symbol_address(lab, "cuMemAlloc_v2")})
+    """,
+        env={"ALLOC": symbol_address(lab, "cuMemAlloc_v2")},
+    )
     assert (run.process().held_bytes, run.process().peak_bytes) == (MIB, MIB)
 
 
@@ -108,7 +118,8 @@ def test_a_free_is_credited_to_the_device_that_had_the_memory(lab):
 
 def test_a_stopped_or_killed_process_holds_nobody_up(lab):
     """Each is caught inside a hook, more often than not. Failed calls keep the simulator's lock out."""
-    run = lab.python("""
+    run = lab.python(
+        """
         for number in [19, 9] * 5:
             victim = Worker()
             victim.ask("start()")
@@ -119,7 +130,9 @@ def test_a_stopped_or_killed_process_holds_nobody_up(lab):
         for victim in Worker.running:
             victim.kill()
         say(pid=os.getpid())
-    """, timeout=60)
+    """,
+        timeout=60,
+    )
     assert run.process(run.said.pid).held_bytes == 2560 * MIB
     assert run.report.verdict == "clean"
 
@@ -128,9 +141,23 @@ def test_the_library_needs_only_the_c_runtime_and_exports_no_stray_name(lab):
     dynamic = lab.untraced("readelf", "--dynamic", library()).out
     needed = set(re.findall(r"NEEDED.*\[(\w+)", dynamic))
     assert {"libc"} <= needed <= {"libc", "ld", "libdl", "libpthread"}
-    exported = [line.split()[-1] for line in lab.untraced("nm", "-D", "--defined-only", library()).out.splitlines()]
+    exported = [
+        line.split()[-1]
+        for line in lab.untraced("nm", "-D", "--defined-only", library()).out.splitlines()
+    ]
     others = {name for name in exported if not name.startswith(("cu", "exec", "posix_spawn"))}
-    assert others == {"close", "dlsym", "dlvsym", "fexecve", "gputrace_mark", "kill", "popen", "setenv", "system", "unsetenv"}
+    assert others == {
+        "close",
+        "dlsym",
+        "dlvsym",
+        "fexecve",
+        "gputrace_mark",
+        "kill",
+        "popen",
+        "setenv",
+        "system",
+        "unsetenv",
+    }
     assert "cuInit" not in exported
 
 
@@ -148,15 +175,20 @@ def test_the_real_dlsym_is_found_without_naming_a_glibc_version():
 
 
 def test_a_full_log_stops_recording_and_the_program_goes_on(lab):
-    lab.script("""
+    lab.script(
+        """
         import resource
         def test_churns():
             kept = alloc(GIB)
             resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
             for _ in range(20_000): free(alloc(MIB))
             free(kept)
-    """, "test_suite.py")
-    run = lab.preloaded(shutil.which("pytest", path=lab.env["PATH"]), "-p", "no:gputrace").succeeded()
+    """,
+        "test_suite.py",
+    )
+    run = lab.preloaded(
+        shutil.which("pytest", path=lab.env["PATH"]), "-p", "no:gputrace"
+    ).succeeded()
     assert (run.report.verdict, run.findings("leak")) == ("incomplete", [])
     assert any("stopped recording" in finding.message for finding in run.findings("blind"))
 
@@ -164,5 +196,7 @@ def test_a_full_log_stops_recording_and_the_program_goes_on(lab):
 @pytest.mark.slow
 def test_cpythons_own_tests_give_the_same_results(lab):
     lab.remove_driver()
-    done = lab.untraced(sys.executable, ROOT / "scripts" / "cpython-suite", timeout=1500).succeeded()
+    done = lab.untraced(
+        sys.executable, ROOT / "scripts" / "cpython-suite", timeout=1500
+    ).succeeded()
     assert int(re.search(r"(\d+) tests, 0 differ", done.out)[1]) > 1000

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 from cuda.bindings import driver
-
 from gpu import GIB, check, free_and_total, scaled
 
 UTILIZATION = 0.7

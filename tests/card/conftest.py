@@ -1,5 +1,4 @@
 import pytest
-
 from harness.lab import ON_CARD
 
 

@@ -1,14 +1,15 @@
 """NVIDIA's own runtime and tools."""
 
 import pytest
-
 from harness import MIB, PROGRAMS
 
 pytestmark = pytest.mark.driver
 
 
 def build(lab, linkage):
-    lab.untraced("nvcc", "-g", f"-cudart={linkage}", PROGRAMS / "runtime.c", "-o", "app").succeeded()
+    lab.untraced(
+        "nvcc", "-g", f"-cudart={linkage}", PROGRAMS / "runtime.c", "-o", "app"
+    ).succeeded()
     return lab.path / "app"
 
 

@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-
 from harness import GIB, MIB
 from harness.lab import only
 

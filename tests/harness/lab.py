@@ -216,12 +216,16 @@ class Lab:
         return run
 
     def gate(self, code, *arguments, wait=0.5, **options):
-        return self.plugin(code, "--gputrace-fail", f"--gputrace-wait={wait}", *arguments, **options)
+        return self.plugin(
+            code, "--gputrace-fail", f"--gputrace-wait={wait}", *arguments, **options
+        )
 
     def compile(self, source, *flags, name=None):
         """Builds a program or, with `-shared`, a library from tests/programs."""
         output = self.path / (name or Path(source).stem)
         folders = [f"-L{folder}" for folder in self.env.get("LD_LIBRARY_PATH", "").split(":")]
         command = ["cc", "-g", "-O1", "-fPIC", "-Wall", "-Werror", "-pthread", "-o", output]
-        self.untraced(*command, PROGRAMS / source, *filter("-L".__ne__, folders), *flags).succeeded()
+        self.untraced(
+            *command, PROGRAMS / source, *filter("-L".__ne__, folders), *flags
+        ).succeeded()
         return output

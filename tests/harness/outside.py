@@ -47,7 +47,9 @@ def from_conda(package):
             if tool is None:
                 pytest.fail(f"this test needs {package}: install it, or micromamba to fetch it")
             create = [tool, "create", "--yes", "--quiet", "--prefix", folder]
-            subprocess.run([*create, "--override-channels", "-c", "conda-forge", package], check=True)
+            subprocess.run(
+                [*create, "--override-channels", "-c", "conda-forge", package], check=True
+            )
     return folder
 
 

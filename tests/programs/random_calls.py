@@ -63,7 +63,10 @@ class Caller:
         call("cuMemFreeAsync", first, 0)
         if self.random.random() < 0.5:
             call("cuMemPoolTrimTo", pool, self.size())
-        return [lambda: attempt("cuMemFreeAsync", second, 0), lambda: attempt("cuMemPoolDestroy", pool)]
+        return [
+            lambda: attempt("cuMemFreeAsync", second, 0),
+            lambda: attempt("cuMemPoolDestroy", pool),
+        ]
 
     def virtual(self):
         size = self.random.randint(1, 20) * PAGE
@@ -163,7 +166,9 @@ def serve(seed, pipe):
 
 def launch(seed):
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=serve, args=[seed, theirs], daemon=True)
+    process = multiprocessing.get_context("fork").Process(
+        target=serve, args=[seed, theirs], daemon=True
+    )
     process.start(), theirs.close()
     return process, ours
 
@@ -176,7 +181,9 @@ def main(seed):
         [pipe.send("run") for _, pipe in workers]
         for _, pipe in workers:
             for kind, shared in pipe.recv():
-                offers.append((kind, reduction.recv_handle(pipe) if kind == "descriptor" else shared))
+                offers.append(
+                    (kind, reduction.recv_handle(pipe) if kind == "descriptor" else shared)
+                )
             pipe.recv()
         for kind, shared in offers:
             _, pipe = chance.choice(workers)
@@ -194,8 +201,15 @@ def main(seed):
         ctypes.CDLL(None).gputrace_mark(b'{"mark": "leave"}')
         report = json.loads(subprocess.check_output(["gputrace", "report", "--format=json"]))
         for process in report["processes"]:
-            process.update(sites=[], pinned_host_sites=[], overheads=[], failed_calls=len(process["failed_calls"]))
-        rounds.append({"books": cu.books(), "processes": report["processes"], "devices": report["devices"]})
+            process.update(
+                sites=[],
+                pinned_host_sites=[],
+                overheads=[],
+                failed_calls=len(process["failed_calls"]),
+            )
+        rounds.append(
+            {"books": cu.books(), "processes": report["processes"], "devices": report["devices"]}
+        )
     cu.say(rounds=rounds)
 
 

@@ -60,7 +60,7 @@ recurse(300)
 sorted([7], key=lambda size: take(size))
 for number in range(20):
     # Each code object is freed before the next is made, so addresses come back.
-    exec(compile("\n" * number + f"take({100 + number})", f"<𝔪ade {number}>", "exec"))  # noqa: RUF001
+    exec(compile("\n" * number + f"take({100 + number})", f"<𝔪ade {number}>", "exec"))
 for number in range(4):
     source = "\n" * number + f"def run(): hot({200 + number})"
     exec(compile(source, "<thread>", "exec"), namespace := {"hot": hot})
