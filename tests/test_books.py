@@ -58,7 +58,8 @@ def test_external_memory_is_not_the_importers(lab):
     run = lab.python("""
         start()
         def open_external(size):
-            return make("cuImportExternalMemory", words(1, 0, os.memfd_create("other"), 0, 0, 0, size))
+            description = words(1, 0, os.memfd_create("other"), 0, 0, 0, size)
+            return make("cuImportExternalMemory", description)
         open_external(8 * MIB), call("cuDestroyExternalMemory", open_external(32 * MIB))
     """)
     assert (run.process().held_bytes, run.process().imported_bytes) == (0, 8 * MIB)
@@ -69,8 +70,9 @@ def test_cards_are_shared_and_a_dead_process_gives_its_memory_back(lab):
     lab.script("""
         import pynvml, resource
         pynvml.nvmlInit()
-        def used(): return [pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(i)).used for i in range(4)]
-        other = Worker(env={**os.environ, "CUDA_VISIBLE_DEVICES": "3"})
+        cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(4)]
+        def used(): return [pynvml.nvmlDeviceGetMemoryInfo(card).used for card in cards]
+        other = Worker(visible=3)
         other.ask("alloc(70 * GIB)")
         start(3)
         say(refused=attempt("cuMemAlloc_v2", byref(c_uint64()), 10 * GIB), shared=used())

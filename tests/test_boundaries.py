@@ -196,7 +196,7 @@ def test_cards_are_told_apart_by_uuid_whatever_a_process_calls_them(lab):
     run = lab.bare_pytest("""
         def test_ranks():
             for visible, size in [("2", 6), ("1,2", 4)]:
-                Worker(env={**os.environ, "CUDA_VISIBLE_DEVICES": visible}).ask(f"alloc({size} * MIB)")
+                Worker(visible=visible).ask(f"alloc({size} * MIB)")
     """)
     lab.remove_driver()
     index = {device.uuid: device.index for device in run.report.devices}
@@ -213,7 +213,7 @@ def test_an_importer_that_keeps_a_dead_engines_memory_is_its_holder(lab, ending)
             engine, cache = Worker(), Worker()
             cache.ask("start()")
             cache.ask(f"ipc_open({{engine.ask('ipc_export(alloc(GIB))')}})")
-            print({ending!r}, file=engine.process.stdin, flush=True)
+            engine.tell({ending!r})
             engine.process.wait()
             say(engine=engine.pid, cache=cache.pid)
     """)

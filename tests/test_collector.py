@@ -96,7 +96,11 @@ def test_what_nvml_cannot_tell_changes_no_verdict(lab, quirk):
 
 def test_a_killed_process_whose_memory_is_slow_to_return_is_late(lab):
     misreport(lab, "lingering")
-    code = "def test_kills(): (engine := Worker()).ask('alloc(29 * GIB)'), time.sleep(0.5), engine.kill()"
+    code = """
+        def test_kills():
+            engine = Worker()
+            engine.ask("alloc(29 * GIB)"), time.sleep(0.5), engine.kill()
+    """
     run = lab.gate(code, wait=20).succeeded()
     assert run.reasons() == [("slow-return", "test_kills", 29 * GIB)]
     assert run.findings("late")[0].delay_seconds > 0.3
@@ -110,8 +114,8 @@ def test_it_sees_the_end_of_a_process_that_nobody_reaps_but_not_of_a_main_thread
             engine.ask("alloc(GIB)"), engine.let_go()
         def test_main_thread_gone():
             engine = Worker()
-            engine.ask("alloc(2 * GIB), __import__('threading').Thread(target=time.sleep, args=[5]).start()")
-            print("ctypes.CDLL(None).syscall(60, 0)", file=engine.process.stdin, flush=True)
+            engine.ask("alloc(2 * GIB), __import__('threading').Timer(5, int).start()")
+            engine.tell("ctypes.CDLL(None).syscall(60, 0)")
     """,
         wait=2,
     )
@@ -172,7 +176,8 @@ def test_it_listens_only_on_a_local_socket_and_drops_a_bad_request(lab):
         lab.script(f"""
 import glob
 from pathlib import Path
-sockets = [os.readlink(path)[8:-1] for path in glob.glob(f"/proc/{{{COLLECTOR_PID}}}/fd/*") if "socket" in os.readlink(path)]
+files = map(os.path.realpath, glob.glob(f"/proc/{{{COLLECTOR_PID}}}/fd/*"))
+sockets = [file.rpartition("[")[2][:-1] for file in files if "socket:" in file]
 local = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
 local = [row for row in local if row[6] in sockets]
 assert len(local) == len(set(sockets)) > 0

@@ -256,7 +256,7 @@ def test_case_b_has_exact_figures_for_four_ranks_on_four_cards(lab):
     code = """
         @pytest.fixture(scope="module")
         def ranks():
-            workers = [Worker(env={**os.environ, "CUDA_VISIBLE_DEVICES": str(rank)}) for rank in range(4)]
+            workers = [Worker(visible=rank) for rank in range(4)]
             for worker in workers: worker.ask("alloc(GIB)")
             yield workers
             for worker in workers: worker.stop()

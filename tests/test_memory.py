@@ -1,4 +1,4 @@
-"""Each way to get or lose memory. Where the card's free memory can tell, the programs ask it too."""
+"""Each way to get or lose memory. Where its free memory can tell, the card is asked too."""
 
 import signal
 import sys
@@ -101,7 +101,8 @@ def test_a_pool_that_keeps_freed_memory_is_cached_not_held(lab, suffix):
         pool = make("cuDeviceGetDefaultMemPool", 0)
         call("cuMemPoolSetAttribute", pool, 4, byref(c_uint64(2**64 - 1)))
         make("cuMemAllocAsync{suffix}", 32 * MIB, 0)
-        call("cuMemFreeAsync{suffix}", make("cuMemAllocFromPoolAsync{suffix}", 256 * MIB, pool, 0), 0)
+        address = make("cuMemAllocFromPoolAsync{suffix}", 256 * MIB, pool, 0)
+        call("cuMemFreeAsync{suffix}", address, 0)
         call("cuCtxSynchronize")
     """)
     assert held(run) == (32, 256)

@@ -39,7 +39,8 @@ def test_no_leaks_raises_for_any_process_and_passes_other_errors_on(lab):
                 return error.leaked_bytes, "main.py" in str(error) or "cu.py" in str(error)
             except ZeroDivisionError:
                 return "its own"
-        works = [lambda: free(alloc(GIB)), lambda: alloc(2 * MIB), lambda: Worker().ask("alloc(GIB)"), lambda: 1 / 0]
+        works = [lambda: free(alloc(GIB)), lambda: alloc(2 * MIB)]
+        works += [lambda: Worker().ask("alloc(GIB)"), lambda: 1 / 0]
         say(results=[attempt(work) for work in works])
     """,
         env=WAIT,

@@ -153,7 +153,8 @@ def test_a_pytest_inside_a_test_sums_up_only_its_own(lab):
     code = f"""
         {LEAK}
         def test_outer():
-            inner = subprocess.run(["pytest", "inner", "--gputrace-fail"], capture_output=True, text=True)
+            command = ["pytest", "inner", "--gputrace-fail"]
+            inner = subprocess.run(command, capture_output=True, text=True)
             assert inner.returncode == 0 and "gputrace: clean (1 test" in inner.stdout, inner.stdout
     """
     assert lab.gate(code, "test_suite.py").outcomes() == [("FAILED", "test_leak")]

@@ -25,7 +25,8 @@ def test_every_way_to_start_a_child_joins_the_run_with_its_lineage(lab):
             child = os.path.abspath("child.py")
             os.chdir("/")
             for size, method in enumerate(["fork", "spawn", "forkserver"], 1):
-                process = multiprocessing.get_context(method).Process(target=alloc, args=[size * MIB])
+                context = multiprocessing.get_context(method)
+                process = context.Process(target=alloc, args=[size * MIB])
                 process.start(), process.join()
             subprocess.run([sys.executable, child, "4"])
             os.waitpid(os.posix_spawn(sys.executable, [sys.executable, child, "5"], os.environ), 0)
@@ -93,7 +94,7 @@ def test_an_exec_into_a_program_with_no_log_is_no_leak(lab):
         def test_replaced():
             engine = Worker()
             engine.ask("alloc(GIB)")
-            print("os.execvp('cat', ['cat'])", file=engine.process.stdin, flush=True)
+            engine.tell("os.execvp('cat', ['cat'])")
             while open(f"/proc/{engine.pid}/comm").read() != "cat\\n": time.sleep(0.01)
     """)
     assert run.test("test_replaced").peak_bytes == GIB

@@ -1,4 +1,4 @@
-"""The traced program notices nothing. Several tests each catch a mistake that another tracer made."""
+"""The traced program notices nothing. Several tests catch other tracers' mistakes."""
 
 import re
 import shutil
@@ -92,9 +92,9 @@ def test_a_free_that_was_never_seen_allocated_still_reaches_the_driver(lab):
     run = lab.python(
         """
         alloc(MIB)
-        unseen = ctypes.CFUNCTYPE(c_int, ctypes.c_void_p, c_uint64)(
-            int(os.environ["ALLOC"], 16) + min(int(line.split("-")[0], 16) for line in open("/proc/self/maps") if "libcuda" in line)
-        )
+        base = next(line for line in open("/proc/self/maps") if "libcuda" in line).split("-")[0]
+        signature = ctypes.CFUNCTYPE(c_int, ctypes.c_void_p, c_uint64)
+        unseen = signature(int(base, 16) + int(os.environ["ALLOC"], 16))
         before = free_bytes()
         assert unseen(byref(address := c_uint64()), GIB) == 0 and free_bytes() == before - GIB
         free(address.value)
@@ -117,13 +117,13 @@ def test_a_free_is_credited_to_the_device_that_had_the_memory(lab):
 
 
 def test_a_stopped_or_killed_process_holds_nobody_up(lab):
-    """Each is caught inside a hook, more often than not. Failed calls keep the simulator's lock out."""
+    """Each is most likely caught inside a hook. A failed call takes no lock of the simulator's."""
     run = lab.python(
         """
         for number in [19, 9] * 5:
             victim = Worker()
             victim.ask("start()")
-            print("[attempt('cuMemFree_v2', 8) for _ in iter(int, 1)]", file=victim.process.stdin, flush=True)
+            victim.tell("[attempt('cuMemFree_v2', 8) for _ in iter(int, 1)]")
             time.sleep(0.02)
             victim.process.send_signal(number)
             alloc(256 * MIB)
@@ -163,7 +163,7 @@ def test_the_library_needs_only_the_c_runtime_and_exports_no_stray_name(lab):
 
 def test_a_bare_name_resolves_and_children_find_the_library_without_the_path(lab):
     lab.prepend("LD_LIBRARY_PATH", Path(library()).parent)
-    code = f"Worker(env={{**os.environ, 'LD_LIBRARY_PATH': {lab.simulator!r}}}, cwd='/').ask('alloc(MIB)')"
+    code = f"os.environ['LD_LIBRARY_PATH'] = {lab.simulator!r}; Worker(cwd='/').ask('alloc(MIB)')"
     run = lab.python(code, env={"LD_PRELOAD": "libgputrace.so"})
     assert (run.err, run.process().held_bytes) == ("", MIB)
 

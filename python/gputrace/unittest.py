@@ -35,7 +35,7 @@ class TestResult(unittest.TextTestResult):
 class TestRunner(unittest.TextTestRunner):
     """For `unittest.main(testRunner=...)`. In a run that is not traced, it is the usual runner."""
 
-    resultclass = TestResult
+    resultclass = TestResult  # type: ignore[assignment]
 
     def run(self, test: unittest.TestSuite | unittest.TestCase) -> unittest.TextTestResult:
         collector = Collector.shared() if is_traced() else None

@@ -121,15 +121,20 @@ class Worker:
 
     running = []  # noqa: RUF012
 
-    def __init__(self, linger=0.0, through=(), **options):
-        command = [*through, sys.executable, __file__, str(linger)]
+    def __init__(self, linger=0.0, visible=None, **options):
+        command = [sys.executable, __file__, str(linger)]
+        if visible is not None:
+            options["env"] = os.environ | {"CUDA_VISIBLE_DEVICES": str(visible)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, text=True, **pipes, **options)
         self.running.append(self)
         self.pid = self.ask("os.getpid()")
 
-    def ask(self, expression):
+    def tell(self, expression):
         print(expression, file=self.process.stdin, flush=True)
+
+    def ask(self, expression):
+        self.tell(expression)
         return ast.literal_eval(self.process.stdout.readline())
 
     def let_go(self):

@@ -39,12 +39,12 @@ class Caller:
         return [lambda: attempt("cuMemFree_v2", address)]
 
     def other_linear(self):
-        pitch = byref(c_uint64())
+        pitch, width = byref(c_uint64()), self.random.randint(1, 5000)
         name, *arguments, undo = self.random.choice([
             ("cuMemAllocManaged", self.size(), 1, "cuMemFree_v2"),
-            ("cuMemAllocPitch_v2", pitch, self.random.randint(1, 5000), 77, 4, "cuMemFree_v2"),
+            ("cuMemAllocPitch_v2", pitch, width, 77, 4, "cuMemFree_v2"),
             ("cuMemHostAlloc", self.size(), 0, "cuMemFreeHost"),
-            ("cuArray3DCreate_v2", cu.array_shape(self.random.randint(1, 900), 33), "cuArrayDestroy"),
+            ("cuArray3DCreate_v2", cu.array_shape(width, 33), "cuArrayDestroy"),
             ("cuMipmappedArrayCreate", cu.array_shape(300, 70, 5), 4, "cuMipmappedArrayDestroy"),
         ])  # fmt: skip
         made = make(name, *arguments)

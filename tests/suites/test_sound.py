@@ -35,7 +35,7 @@ def model(request):
 def server():
     worker = Worker(linger=0.2)
     # It is still starting when the first test's call begins.
-    print("time.sleep(0.05) or alloc(256 * MIB)", file=worker.process.stdin, flush=True)
+    worker.tell("time.sleep(0.05) or alloc(256 * MIB)")
     yield worker
     worker.let_go()
 

@@ -55,8 +55,8 @@ pub fn own_environment() -> List {
 }
 
 pub fn entries<'a>(list: List) -> impl Iterator<Item = &'a CStr> + Clone {
-    // SAFETY: a list of strings, read no further than its null.
     let entry = move |index| {
+        // SAFETY: a list of strings, read no further than its null.
         (!list.is_null()).then(|| unsafe { *list.add(index) }).filter(|entry| !entry.is_null())
     };
     // SAFETY: as above.
