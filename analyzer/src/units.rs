@@ -16,6 +16,10 @@ impl Bytes {
     pub const ZERO: Self = Self(0);
     pub const MIB: Self = Self(1 << 20);
     pub const GIB: Self = Self(1 << 30);
+
+    pub fn moved(self, by: Self, up: bool) -> Self {
+        if up { self + by } else { self - by }
+    }
 }
 
 impl fmt::Display for Bytes {

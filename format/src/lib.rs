@@ -21,6 +21,6 @@ pub use memory::{Binding, Key, Kind, Memory, Ordinal, Origin, Overhead, Place, P
 pub use observation::{Card, CardSample, Holder, Observation, Relation};
 pub use process::{Ancestor, Domain, ProcessKey, Start};
 pub use reader::{Damage, Ending, OpenError, Reader};
-pub use record::{Boundary, Census, Device, Driver, Phase, Record, Unseen};
+pub use record::{Boundary, Census, Device, Driver, KvCall, Phase, Record, Unseen};
 pub use stack::{CodeId, Frame, ModuleId, StackId};
 pub use writer::{Pending, Writer};

@@ -182,4 +182,14 @@ pub enum Memory {
         place: Place,
         origin: Origin,
     },
+    /// A block that PyTorch's allocator handed out, from memory that it had taken from the driver.
+    Tensor {
+        address: u64,
+        bytes: u64,
+        device: Ordinal,
+        origin: Origin,
+    },
+    TensorEnd {
+        address: u64,
+    },
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeId, Frame, Memory, ModuleId, Observation, ProcessKey, StackId, Start, Time};
+use crate::{
+    CodeId, Frame, Memory, ModuleId, Observation, Origin, ProcessKey, StackId, Start, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
@@ -47,6 +49,19 @@ pub enum Record {
     Mark(String),
     /// Only in a collector's log.
     Observation(Observation),
+    /// The code in which PyTorch keeps cuBLAS's workspaces, in the addresses of the ELF file.
+    WorkspaceCode {
+        module: ModuleId,
+        start: u64,
+        end: u64,
+    },
+    /// A call on a llama.cpp context, and the tokens in its KV cache after that.
+    KvCache {
+        context: u64,
+        held: u64,
+        capacity: u64,
+        call: KvCall,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,4 +122,19 @@ pub enum Unseen {
     TooManyRoutes { call: String },
     /// It made an array in a format whose size is unknown.
     ArrayFormat { format: u32 },
+    /// Our sum of its tensors' bytes differed from PyTorch's, so no more are recorded.
+    TensorTotals { ours: i64, theirs: i64 },
+    /// Its tensors have filled their share of the log, so no more are recorded.
+    TensorVolume,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KvCall {
+    Fitted,
+    /// There was no slot for a batch of that many tokens.
+    Refused {
+        batch: Option<u32>,
+        origin: Origin,
+    },
+    Freed,
 }

@@ -97,6 +97,10 @@ impl Writer {
         self.word(DROPPED_AT).fetch_add(1, Release);
     }
 
+    pub fn length(&self) -> u64 {
+        self.word(CURSOR_AT).load(Relaxed)
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.word(STOPPED_AT).load(Relaxed) != 0
     }

@@ -1,11 +1,11 @@
 //! Boundaries from runners other than pytest, and from programs that tell us of their own.
 
 use std::env::{args_os, var};
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 
 use gputrace_format::{Boundary, Record, Time};
 
-use crate::process::lineage;
+use crate::process::{Process, lineage};
 use crate::recorder::{Inside, observe};
 
 /// Appends `text` for the analyzer to read. Returns a time after it, or zero if it was not recorded.
@@ -24,6 +24,12 @@ unsafe extern "C" fn gputrace_mark(text: *const c_char) -> u64 {
         })?
     };
     Inside::enter().and_then(record).unwrap_or(0)
+}
+
+/// Whether this process has used the driver, so that asking a library of its memory starts nothing.
+#[unsafe(no_mangle)]
+extern "C" fn gputrace_has_driver() -> c_int {
+    Process::existing().is_some_and(|process| process.cuda.has_driver()).into()
 }
 
 /// cargo-nextest and CTest start a process for each test.

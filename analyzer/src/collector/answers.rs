@@ -12,6 +12,7 @@ use crate::render;
 use crate::report::Builder;
 use crate::rules::{self, Reason};
 use crate::run::load_policies;
+use crate::units::Bytes;
 
 /// Past the wait by this much, an answer is given with whatever is known.
 const GRACE: Duration = Duration::from_secs(2);
@@ -112,7 +113,7 @@ impl Collector {
             .chain(&runner.closing)
             .flat_map(|span| ledger.blocks_in(*span));
         let own = blocks.filter(|facts| {
-            facts.allocated_on().is_some()
+            facts.in_use_on().is_some()
                 && ledger.processes[facts.process].identity() == runner.identity
         });
         let blocks = own.map(|facts| {
@@ -147,31 +148,40 @@ impl Collector {
     }
 
     fn verdict(&self, runner: &Runner, wait: bool, table: bool) -> Option<Value> {
-        let spans: Vec<SpanId> = match runner.open.is_empty() {
-            true => runner.previous.iter().chain(&runner.closing).copied().collect(),
-            false => runner.section.into_iter().collect(),
-        };
+        let spans = runner.just_ended();
         if wait && spans.iter().any(|span| self.is_pending(*span)) {
             return None;
         }
-        let mut failing: Vec<_> = spans
+        let mut judged: Vec<_> = spans
             .iter()
             .flat_map(|span| rules::judge(&self.ledger, &self.policies, *span))
             .collect();
-        failing.retain(|found| found.reason.fails());
-        rules::sort(&mut failing);
-        if failing.is_empty() && !table {
+        judged.retain(|found| found.reason.fails() || found.reason == Reason::Traceback);
+        rules::sort(&mut judged);
+        if judged.is_empty() && !table {
             return Some(json!({}));
         }
         let builder = Builder::new(&self.ledger, &self.policies, &[]);
-        let findings: Vec<_> = failing.iter().map(|found| builder.finding(found)).collect();
+        let (failing, excused): (Vec<_>, Vec<_>) =
+            judged.iter().partition(|found| found.reason.fails());
+        let text = |found: &[&rules::Finding]| {
+            let findings: Vec<_> = found.iter().map(|found| builder.finding(found)).collect();
+            (!findings.is_empty()).then(|| render::gate::render(&findings, self.ledger.simulated))
+        };
+        let is_own = |found: &&&rules::Finding| {
+            found
+                .process
+                .is_some_and(|process| self.ledger.processes[process].identity() == runner.identity)
+        };
         let table = spans.first().filter(|_| table).map(|test| {
             render::table::render(&builder.test(*test, Vec::new()), &builder.devices())
         });
-        let failure =
-            (!findings.is_empty()).then(|| render::gate::render(&findings, self.ledger.simulated));
-        Some(
-            json!({"failure": failure, "table": table, "bytes": failing.iter().map(|found| found.bytes).sum::<crate::units::Bytes>()}),
-        )
+        Some(json!({
+        "failure": text(&failing),
+        "remark": text(&excused),
+        "table": table,
+        "bytes": failing.iter().map(|found| found.bytes).sum::<Bytes>(),
+        "addresses": failing.iter().filter(is_own).map(|found| &found.addresses).collect::<Vec<_>>(),
+        }))
     }
 }

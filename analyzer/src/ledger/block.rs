@@ -7,12 +7,17 @@ use foldhash::HashMap;
 use gputrace_format::{Kind, Time};
 
 use super::ids::BlockId;
+use super::tensors::Share;
 use super::{DeviceId, Ledger, Owner, ProcessId, SpanId, StackRef};
 use crate::units::Bytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nature {
     Allocation(Kind),
+    /// One of PyTorch's, within a segment that is an allocation.
+    Tensor,
+    /// A rise in what an opaque pool says is in use.
+    Counted,
     /// What a pool has reserved and is not using. Its size changes.
     Cache,
     /// No call says what it costs, so it has no bytes.
@@ -29,6 +34,7 @@ pub struct Facts {
     pub device: Option<DeviceId>,
     pub bytes: Bytes,
     pub nature: Nature,
+    pub torch: Share,
     /// Its address, or its handle if it has none.
     pub address: u64,
     pub stack: StackRef,
@@ -40,6 +46,19 @@ pub struct Facts {
 impl Facts {
     fn managed(&self) -> Bytes {
         if self.nature == Nature::Allocation(Kind::Managed) { self.bytes } else { Bytes::ZERO }
+    }
+
+    /// Whether PyTorch took it from the driver, to hand out as tensors.
+    pub fn is_segment(&self) -> bool {
+        self.allocated_on().is_some() && self.torch == Share { allocated: false, reserved: true }
+    }
+
+    /// The device, if a test is judged by the block: it is in use, and no mere part of a pool.
+    pub fn in_use_on(&self) -> Option<DeviceId> {
+        match self.nature {
+            Nature::Tensor | Nature::Counted => self.device,
+            _ => self.allocated_on().filter(|_| !self.is_segment()),
+        }
     }
 
     /// The device, if the block counts among its allocations.
@@ -77,13 +96,7 @@ impl Ledger {
         }
         let settled = self.processes[holder].ended.is_some();
         if !settled {
-            if let Some(device) = facts.allocated_on() {
-                let card = &mut self.devices[device];
-                card.held += facts.bytes;
-                card.managed += facts.managed();
-                card.peak = card.peak.max(card.held);
-                self.raise_peaks(device);
-            }
+            self.count(&facts, true);
             self.enter_span(id, &facts);
         }
         let (holders, leftovers, bound) = (vec![holder], Vec::new(), Vec::new());
@@ -115,16 +128,15 @@ impl Ledger {
         let (leftovers, bound) =
             (std::mem::take(&mut block.leftovers), std::mem::take(&mut block.bound));
         if !std::mem::replace(&mut block.settled, true) {
-            if let Some(device) = facts.allocated_on() {
-                self.devices[device].held -= facts.bytes;
-                self.devices[device].managed -= facts.managed();
-            }
+            self.count(&facts, false);
             self.leave_span(id, &facts, last);
             self.seal_fates(&leftovers, last, held);
         }
         // Its maker's exit handlers may yet free it.
         if !is_kept {
             self.blocks.all.remove(&id);
+            self.processes[facts.process].tensors.remove_segment(id, &facts);
+            self.counted_pools.remove(&id);
             if self.is_tallied(&facts, last) {
                 self.tally(&facts, false);
                 pool.inspect(|pool| self.pool_gives_back(facts.process, *pool, facts.bytes));
@@ -142,8 +154,50 @@ impl Ledger {
         actor == facts.process || self.processes[facts.process].ended.is_none()
     }
 
-    pub(super) fn tally(&mut self, facts: &Facts, adding: bool) {
-        let site = self.stacks.all[facts.stack].site;
-        self.processes[facts.process].tally.change(facts, site, adding);
+    /// Counts a block in or out of its maker's totals.
+    fn tally(&mut self, facts: &Facts, adding: bool) {
+        let (site, process) =
+            (self.stacks.all[facts.stack].site, &mut self.processes[facts.process]);
+        if let Some(device) = facts.device.filter(|_| facts.torch != Share::default()) {
+            process.tally.devices.entry(device).or_default().torch.change(facts, adding);
+        }
+        let tally = if facts.nature == Nature::Tensor {
+            &mut process.tensors.tally
+        } else {
+            &mut process.tally
+        };
+        tally.change(facts, site, adding);
+    }
+
+    /// Counts a block in or out of its card's and its span's totals.
+    fn count(&mut self, facts: &Facts, adding: bool) {
+        let Some(device) = facts.device else { return };
+        let card = &mut self.devices[device];
+        card.torch.change(facts, adding);
+        if facts.allocated_on().is_some() {
+            card.held = card.held.moved(facts.bytes, adding);
+            card.managed = card.managed.moved(facts.managed(), adding);
+            card.peak = card.peak.max(card.held);
+            self.raise_peaks(device);
+        }
+        self.count_in_span(facts, adding);
+    }
+
+    /// Changes what a live block is, and every total with it.
+    pub(super) fn amend(&mut self, id: BlockId, change: impl FnOnce(&mut Facts)) {
+        let Some(block) = self.blocks.all.get_mut(&id) else { return };
+        let (before, settled) = (block.facts.clone(), block.settled);
+        change(&mut block.facts);
+        let after = block.facts.clone();
+        for (facts, adding) in [(before, false), (after, true)] {
+            self.tally(&facts, adding);
+            if !settled {
+                self.count(&facts, adding);
+            }
+        }
+    }
+
+    pub(super) fn resize(&mut self, id: BlockId, bytes: Bytes) {
+        self.amend(id, |facts| facts.bytes = bytes);
     }
 }

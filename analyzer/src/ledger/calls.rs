@@ -4,8 +4,19 @@ use gputrace_format::{Key, Kind, Memory, Origin, Overhead, Place};
 
 use super::contexts::ContextKey;
 use super::process::{Repeated, Whence};
-use super::{Facts, Ledger, Nature, ProcessId, StackRef};
+use super::tensors::Share;
+use super::{DeviceId, Facts, Ledger, Library, Nature, ProcessId, SpanId, StackRef};
 use crate::units::Bytes;
+
+pub const OUT_OF_MEMORY: i32 = 2;
+
+/// A cache that sat idle while another process was refused.
+pub struct Starvation {
+    pub idle: Bytes,
+    pub victim: ProcessId,
+    pub span: Option<SpanId>,
+    pub wanted: Bytes,
+}
 
 impl Ledger {
     pub(super) fn memory(&mut self, process: ProcessId, memory: Memory) {
@@ -28,13 +39,40 @@ impl Ledger {
                     address,
                     ..self.facts_at(process, nature, origin)
                 };
+                let is_torch = device.is_some()
+                    && self.stacks.all[facts.stack].library == Some(Library::PyTorch);
+                let torch = Share {
+                    allocated: is_torch && matches!(kind, Kind::Async | Kind::Graph),
+                    reserved: is_torch,
+                };
+                let facts = Facts { torch, ..facts };
                 let context =
                     context.and_then(|handle| self.processes[process].contexts.key(handle, device));
                 self.drop_key(process, key);
                 let block = self.make_block(facts.clone(), process);
                 self.name(process, key, block, context);
                 pool.inspect(|pool| self.pool_gives(*pool, block, &facts));
+                if facts.is_segment() && kind != Kind::Vmm {
+                    self.processes[process].tensors.add_segment(block, &facts);
+                }
+                device
+                    .filter(|_| torch.allocated)
+                    .inspect(|device| self.raise_torch_peaks(process, *device));
             }
+            Memory::Tensor { address, bytes, device, origin } => {
+                let (device, torch) =
+                    (self.device_at(process, device), Share { allocated: true, reserved: false });
+                let facts = self.facts_at(process, Nature::Tensor, origin);
+                self.begin_tensor(Facts {
+                    device: Some(device),
+                    bytes: Bytes(bytes),
+                    address,
+                    torch,
+                    ..facts
+                });
+                self.raise_torch_peaks(process, device);
+            }
+            Memory::TensorEnd { address } => self.end_tensor(process, address),
             Memory::Release { key } => self.release_key(process, key),
             Memory::Retain { handle, address } => self.retain_handle(process, handle, address),
             Memory::Map { address, bytes, handle } => self.map(process, address, bytes, handle),
@@ -56,6 +94,7 @@ impl Ledger {
             Memory::Reserve { pool, place, bytes } => {
                 let device = self.locate(process, place);
                 self.reserve(process, pool, device, bytes);
+                device.inspect(|device| self.raise_torch_peaks(process, *device));
             }
             Memory::Context { handle, device: ordinal, primary, origin } => {
                 let device = self.device_at(process, ordinal);
@@ -87,8 +126,16 @@ impl Ledger {
             }
             Memory::Failed { call, result, bytes, place, origin } => {
                 let (whence, stack) = self.whence(process, place, origin);
+                // PyTorch empties its cache and tries again, and says so itself if that fails too.
+                let is_retried = call != "PyTorch"
+                    && self.stacks.all[stack].library == Some(Library::PyTorch)
+                    && self.processes[process].tensors.are_visible();
+                if let (OUT_OF_MEMORY, false, Some(device)) = (result, is_retried, whence.0) {
+                    self.note_starvation(process, device, whence.1, Bytes(bytes));
+                }
                 let failures = &mut self.processes[process].calls.failures;
-                let largest = failures.entry((call, result, whence)).or_default().again(stack);
+                let largest =
+                    failures.entry((call, result, is_retried, whence)).or_default().again(stack);
                 *largest = Bytes(bytes).max(*largest);
             }
         }
@@ -101,6 +148,7 @@ impl Ledger {
             bytes: Bytes::ZERO,
             nature,
             address: 0,
+            torch: Share::default(),
             stack: StackRef::default(),
             thread: 0,
             born: self.now,
@@ -111,6 +159,29 @@ impl Ledger {
     fn facts_at(&self, process: ProcessId, nature: Nature, origin: Origin) -> Facts {
         let stack = self.processes[process].definitions.stack(origin.stack);
         Facts { stack, thread: origin.thread, ..self.new_facts(process, nature) }
+    }
+
+    fn note_starvation(
+        &mut self,
+        victim: ProcessId,
+        device: DeviceId,
+        span: Option<SpanId>,
+        wanted: Bytes,
+    ) {
+        self.note_fragments(victim);
+        for &id in self.living.iter().filter(|id| **id != victim) {
+            let process = &self.processes[id];
+            let idle = process
+                .tally
+                .devices
+                .get(&device)
+                .map_or(Bytes::ZERO, |tally| tally.idle(process.tensors.are_visible()));
+            let is_worst =
+                self.starvations.get(&(id, device)).is_none_or(|known| idle > known.idle);
+            if is_worst && idle > Bytes::ZERO && idle >= wanted.min(Bytes::GIB) {
+                self.starvations.insert((id, device), Starvation { idle, victim, span, wanted });
+            }
+        }
     }
 
     fn overhead(&mut self, process: ProcessId, cause: Overhead, place: Place, origin: Origin) {

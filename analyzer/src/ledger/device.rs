@@ -2,7 +2,7 @@
 
 use gputrace_format::{Card, Driver, Ordinal, Place};
 
-use super::{DeviceId, Ledger, ProcessId};
+use super::{DeviceId, Ledger, ProcessId, Torch};
 use crate::units::Bytes;
 
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct Device {
     pub peak: Bytes,
     /// The part of `held` that may or may not be on the card.
     pub managed: Bytes,
+    pub torch: Torch,
 }
 
 pub fn uuid_text(uuid: [u8; 16], is_slice: bool) -> String {

@@ -1,12 +1,14 @@
 //! Blocks that outlived their span, and what became of them. The rules read little else.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use gputrace_format::{Phase, Time};
 
 use super::ids::{BlockId, RunnerId};
 use super::{DeviceId, Facts, Ledger, Nature, Owner, ProcessId, SiteId, SpanId, SpanKind, Sweep};
+use crate::units::Bytes;
 
 pub struct Leftover {
     pub facts: Facts,
@@ -17,6 +19,12 @@ pub struct Leftover {
     pub streak: usize,
     /// The open fixture whose value refers to it.
     pub kept_by: Option<SpanId>,
+    /// For a tensor in a mostly idle segment, that segment's size and its idle part.
+    pub pins: Option<(Bytes, Bytes)>,
+    /// For a rise in a pool's count, that pool.
+    pub counted_in: Option<Arc<str>>,
+    /// What the gate found to hold it.
+    pub explanation: Option<Arc<str>>,
     trend: Option<Trend>,
 }
 
@@ -25,8 +33,8 @@ pub enum Fate {
     Released(Release),
     /// The gate freed it, just before its span ended.
     Swept(Sweep),
-    /// Its holder's log ends too early to tell.
-    Unknown,
+    /// Its holder's log says nothing of it after that time.
+    Unknown(Time),
 }
 
 #[derive(Clone)]
@@ -48,9 +56,23 @@ pub type Trends = HashMap<Trend, BTreeMap<SpanId, u64>>;
 
 impl Ledger {
     pub(super) fn note_leftover(&mut self, id: SpanId, block: BlockId, kept_by: Option<SpanId>) {
-        let Some(held) = self.blocks.all.get_mut(&block) else { return };
-        let (span, facts) = (&mut self.spans[id], held.facts.clone());
-        if facts.device.is_none() || facts.nature == Nature::External {
+        let Some(mut facts) = self.blocks.all.get(&block).map(|held| held.facts.clone()) else {
+            return;
+        };
+        let tensors = &self.processes[facts.process].tensors;
+        // A segment's tensors answer for themselves, so only the rest of it is left.
+        if facts.is_segment() && tensors.are_visible() {
+            (facts.bytes, facts.nature) = (tensors.idle(&facts), Nature::Cache);
+        }
+        let pins = (facts.nature == Nature::Tensor).then(|| self.pinned_by(&facts)).flatten();
+        let counted_in = self.counted_pools.get(&block).cloned();
+        let (span, Some(held)) = (&mut self.spans[id], self.blocks.all.get_mut(&block)) else {
+            return;
+        };
+        if facts.device.is_none()
+            || facts.nature == Nature::External
+            || (facts.nature == Nature::Cache && facts.bytes == Bytes::ZERO)
+        {
             return;
         }
         let mut holders = held.holders.clone();
@@ -62,7 +84,7 @@ impl Ledger {
         let trend = match facts.nature {
             _ if span.kind != SpanKind::Test => None,
             Nature::Context => started_here.then_some((span.runner, None, None)),
-            Nature::Allocation(_) => {
+            Nature::Allocation(_) | Nature::Tensor | Nature::Counted => {
                 Some((span.runner, facts.device, Some(self.stacks.all[facts.stack].trend)))
             }
             _ => None,
@@ -73,18 +95,38 @@ impl Ledger {
             tests.len()
         });
         held.leftovers.push((id, span.leftovers.len()));
-        span.leftovers.push(Leftover { facts, holders, fate: Fate::Held, streak, kept_by, trend });
+        span.leftovers.push(Leftover {
+            facts,
+            holders,
+            fate: Fate::Held,
+            streak,
+            kept_by,
+            pins,
+            counted_in,
+            explanation: None,
+            trend,
+        });
     }
 
     pub(super) fn note_swept(&mut self, block: BlockId, facts: &Facts, own: SpanId) {
         let runner = &self.runners[self.spans[own].runner];
         if let Some(sweep) = runner.sweep
-            && facts.allocated_on().is_some()
+            && facts.in_use_on().is_some()
             && self.processes[facts.process].identity() == runner.identity
             && self.spans[own].blocks.contains(&block)
         {
             let (facts, holders, fate) = (facts.clone(), vec![facts.process], Fate::Swept(sweep));
-            let leftover = Leftover { facts, holders, fate, streak: 1, kept_by: None, trend: None };
+            let leftover = Leftover {
+                facts,
+                holders,
+                fate,
+                streak: 1,
+                kept_by: None,
+                pins: None,
+                counted_in: self.counted_pools.get(&block).cloned(),
+                explanation: None,
+                trend: None,
+            };
             self.spans[own].leftovers.push(leftover);
         }
     }
@@ -111,8 +153,10 @@ impl Ledger {
                 before_next_call,
             };
             let leftover = &mut self.spans[id].leftovers[index];
-            leftover.fate =
-                if self.processes[last].lost { Fate::Unknown } else { Fate::Released(release) };
+            let process = &self.processes[last];
+            let is_lost = process.lost
+                || (leftover.facts.nature == Nature::Tensor && process.tensors.was_given_up);
+            leftover.fate = if is_lost { Fate::Unknown(held) } else { Fate::Released(release) };
             if let Some(tests) = leftover.trend.and_then(|trend| self.trends.get_mut(&trend))
                 && let Some(blocks) = tests.get_mut(&id)
             {
@@ -130,6 +174,7 @@ impl Leftover {
     pub fn last_held(&self, ledger: &Ledger) -> Time {
         match &self.fate {
             Fate::Released(release) => release.held,
+            Fate::Unknown(held) => *held,
             _ => {
                 let living = self
                     .holders

@@ -45,6 +45,7 @@ impl Ledger {
             return;
         }
         self.note_last_holdings(id);
+        self.note_fragments(id);
         self.processes[id].ended = Some(self.now);
         for block in self.blocks_of(id) {
             self.settle_if_unheld(block, id, self.processes[id].last_seen);

@@ -1,8 +1,11 @@
 //! What the plugin, the Python API and `gputrace mark` tell of a run. See `docs/format.md`.
 
+use std::sync::Arc;
+
 use gputrace_format::Phase;
 use serde::{Deserialize, Serialize};
 
+use super::counted::Declared;
 use super::ids::RunnerId;
 use super::{Gap, Ledger, ProcessId, SpanKind};
 use crate::units::Bytes;
@@ -43,6 +46,22 @@ pub enum Mark {
         key: String,
         addresses: Vec<u64>,
     },
+    /// The blocks that were just judged at these addresses are held as `text` says.
+    Explain {
+        addresses: Vec<u64>,
+        text: String,
+    },
+    /// Memory that is allocated through a file with this in its path is an opaque pool's.
+    Pool {
+        name: String,
+        path: String,
+    },
+    /// That much of an opaque pool is in use, by its own count.
+    Count {
+        pool: String,
+        device: u32,
+        bytes: Bytes,
+    },
     /// The gate judges the open test now.
     Judge,
     /// Opens a test, or a section if one is open and `speaker` is the process itself.
@@ -80,6 +99,15 @@ pub enum Speaker {
 impl Ledger {
     pub(super) fn mark(&mut self, process: ProcessId, text: &str) {
         let Ok(mark) = serde_json::from_str(text) else { return self.note_gap(process, Gap::Mark) };
+        match mark {
+            Mark::Pool { name, path } => {
+                return self.declared_pools.push(Declared { name: name.into(), path });
+            }
+            Mark::Count { pool, device, bytes } => {
+                return self.count_pool(process, pool, device, bytes);
+            }
+            _ => {}
+        }
         let by_parent = matches!(
             mark,
             Mark::Begin { speaker: Speaker::Parent, .. }
@@ -118,6 +146,8 @@ impl Ledger {
             (Mark::Limit { bytes }, Some(test)) => self.spans[test].limit = Some(bytes),
             (Mark::Sweep { cause }, _) => runner.sweep = cause,
             (Mark::Keep { key, addresses }, Some(_)) => self.keep(id, &key, &addresses),
+            (Mark::Explain { addresses, text }, _) => self.explain(id, &addresses, text.into()),
+            (Mark::Pool { .. } | Mark::Count { .. }, _) => {}
             (Mark::Judge, _) => self.end_test(id, true),
             (Mark::Begin { name, speaker: Speaker::Process, checked }, Some(_)) => {
                 let section = self.begin_span(id, SpanKind::Section { checked }, name);
@@ -162,6 +192,16 @@ impl Ledger {
         self.runners[id].inside.push((name.into(), span));
     }
 
+    fn explain(&mut self, id: RunnerId, addresses: &[u64], text: Arc<str>) {
+        let addresses: foldhash::HashSet<_> = addresses.iter().collect();
+        for span in self.runners[id].just_ended() {
+            let leftovers = self.spans[span].leftovers.iter_mut();
+            leftovers
+                .filter(|leftover| addresses.contains(&leftover.facts.address))
+                .for_each(|leftover| leftover.explanation = Some(text.clone()));
+        }
+    }
+
     /// The test answers for the growth, and the fixture for giving it back.
     fn keep(&mut self, id: RunnerId, key: &str, addresses: &[u64]) {
         let runner = &self.runners[id];
@@ -173,7 +213,7 @@ impl Ledger {
             self.blocks.all.get(block).is_some_and(|block| {
                 let is_own = self.processes[block.facts.process].identity() == runner.identity;
                 is_own
-                    && block.facts.allocated_on().is_some()
+                    && block.facts.in_use_on().is_some()
                     && addresses.contains(&block.facts.address)
             })
         });

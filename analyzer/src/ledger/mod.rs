@@ -4,10 +4,13 @@ mod attribution;
 mod block;
 mod calls;
 mod contexts;
+mod counted;
 mod device;
 mod gap;
 mod ids;
+mod kv_caches;
 mod leftover;
+mod libraries;
 mod lifetimes;
 mod marks;
 mod pools;
@@ -17,23 +20,29 @@ mod runner;
 mod samples;
 mod span;
 mod stacks;
+mod tensors;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use gputrace_format::{Ending, Record, Time};
+use gputrace_format::{Ending, Record, Time, Unseen};
 
 pub use block::{Facts, Nature};
+pub use calls::OUT_OF_MEMORY;
 pub use device::{Device, uuid_from_text, uuid_text};
 pub use gap::Gap;
 pub use ids::{DeviceId, Identity, LogId, ModuleRef, ProcessId, SiteId, SpanId, StackRef, Table};
+pub use kv_caches::Blockage;
 pub use leftover::{Fate, Leftover};
+pub use libraries::Library;
 pub use marks::{Mark, Speaker, Sweep};
-pub use process::Process;
+pub use process::{Process, Tally};
 pub use runner::Runner;
 pub use samples::{Balance, Watch};
 pub use span::{Figures, Owner, Span, SpanKind};
 pub use stacks::{Module, RawFrame, Stacks, is_harness, is_users_python};
+pub use tensors::{Fragment, Torch};
 
 pub enum Event {
     Record(LogId, Time, Record),
@@ -53,6 +62,12 @@ pub struct Ledger {
     pub runners: Table<ids::RunnerId, Runner>,
     pub gaps: Vec<(Option<ProcessId>, Gap)>,
     pub watch: Watch,
+    pub kv_caches: kv_caches::KvCaches,
+    pub declared_pools: Vec<counted::Declared>,
+    /// The idle caches of processes at moments when another ran out of memory: the largest of each.
+    pub starvations: BTreeMap<(ProcessId, DeviceId), calls::Starvation>,
+    /// The pool of each block that stands for a rise in its count.
+    counted_pools: HashMap<ids::BlockId, Arc<str>>,
     pub simulated: bool,
     /// How many times a span has begun or ended.
     pub boundaries: u64,
@@ -122,7 +137,18 @@ impl Ledger {
             Record::Exec => process.exec_began = Some(self.now),
             Record::ExecFailed => process.exec_began = None,
             Record::Exit => self.end_process(id),
-            Record::Unseen(unseen) => self.note_gap(id, Gap::Unseen(unseen)),
+            Record::Unseen(unseen) => {
+                if matches!(unseen, Unseen::TensorTotals { .. } | Unseen::TensorVolume) {
+                    self.give_up_tensors(id);
+                }
+                self.note_gap(id, Gap::Unseen(unseen));
+            }
+            Record::WorkspaceCode { module, start, end } => {
+                process.definitions.workspace_code = Some((module, start..end))
+            }
+            Record::KvCache { context, held, capacity, call } => {
+                self.kv_call(id, context, held, capacity, call)
+            }
             Record::Observation(observation) => self.observation(id, observation),
         }
     }

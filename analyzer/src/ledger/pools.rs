@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use gputrace_format::PoolId;
 
 use super::ids::BlockId;
-use super::{DeviceId, Facts, Ledger, Nature, ProcessId, StackRef};
+use super::tensors::Share;
+use super::{DeviceId, Facts, Ledger, Library, Nature, ProcessId, StackRef};
 use crate::units::Bytes;
 
 #[derive(Default)]
@@ -80,24 +81,18 @@ impl Ledger {
                 None
             }
             (None, _) => {
+                let torch = Share {
+                    allocated: false,
+                    reserved: self.stacks.all[stack].library == Some(Library::PyTorch),
+                };
                 let facts =
-                    Facts { device, bytes, stack, ..self.new_facts(process, Nature::Cache) };
+                    Facts { device, bytes, stack, torch, ..self.new_facts(process, Nature::Cache) };
                 Some(self.make_block(facts, process))
             }
-            (Some(cache), _) => self
-                .blocks
-                .all
-                .get_mut(&cache)
-                .map(|block| {
-                    let before = block.facts.clone();
-                    block.facts.bytes = bytes;
-                    (before, block.facts.clone())
-                })
-                .map(|(before, after)| {
-                    self.tally(&before, false);
-                    self.tally(&after, true);
-                    cache
-                }),
+            (Some(cache), _) => {
+                self.resize(cache, bytes);
+                Some(cache)
+            }
         };
         self.processes[process].pools.all[index].cache = cache;
     }

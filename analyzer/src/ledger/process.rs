@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use gputrace_format::{Kind, Overhead, Start, Time};
 
 use super::stacks::Definitions;
-use super::{DeviceId, Facts, Identity, Nature, Owner, SiteId, SpanId, StackRef};
-use super::{contexts, pools, references};
+use super::{DeviceId, Facts, Identity, Nature, Owner, SiteId, SpanId, StackRef, Torch};
+use super::{contexts, counted, pools, references, tensors};
 use crate::units::Bytes;
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub struct Process {
     pub started_by: Option<Owner>,
     pub tally: Tally,
     pub calls: Calls,
+    pub tensors: tensors::Tensors,
     /// The time of its last record about memory.
     pub last_change: Time,
     pub(super) exec_began: Option<Time>,
@@ -35,6 +36,7 @@ pub struct Process {
     pub(super) references: references::References,
     pub(super) contexts: contexts::Contexts,
     pub(super) pools: pools::Pools,
+    pub(super) counts: counted::Counts,
 }
 
 /// What a process has made and not freed. It stands still when the process ends.
@@ -61,6 +63,8 @@ pub struct DeviceTally {
     /// An allocation that made a pool take what it now caches.
     pub cache_stack: StackRef,
     pub contexts: u64,
+    pub torch: Torch,
+    pub torch_peak: Torch,
 }
 
 #[derive(Default)]
@@ -84,8 +88,8 @@ pub struct SiteTally {
 #[derive(Default)]
 pub struct Calls {
     pub overheads: BTreeMap<(Overhead, Whence), Repeated<()>>,
-    /// By call and result, with the largest size asked for.
-    pub failures: BTreeMap<(String, i32, Whence), Repeated<Bytes>>,
+    /// By call, result and whether its pool tries again, with the largest size asked for.
+    pub failures: BTreeMap<(String, i32, bool, Whence), Repeated<Bytes>>,
     /// With the last free and total bytes that the program was told.
     pub queries: BTreeMap<Whence, Repeated<(Bytes, Bytes)>>,
 }
@@ -132,13 +136,12 @@ impl Tally {
 
     /// Counts a block in, or out.
     pub(super) fn change(&mut self, facts: &Facts, site: SiteId, adding: bool) {
-        let step = |total: &mut Bytes| {
-            *total = if adding { *total + facts.bytes } else { *total - facts.bytes };
-        };
+        let step = |total: &mut Bytes| *total = total.moved(facts.bytes, adding);
         let count =
             |count: &mut u64| *count = count.saturating_add_signed(if adding { 1 } else { -1 });
         let kind = match (facts.nature, facts.device) {
             (Nature::Allocation(kind), _) => kind,
+            (Nature::Tensor, _) => Kind::Plain,
             (Nature::Cache, Some(device)) => {
                 let device = self.devices.entry(device).or_default();
                 device.cache_stack = facts.stack;
@@ -174,5 +177,23 @@ impl Tally {
         if self.held > self.peak {
             (self.peak, self.rises) = (self.held, self.rises + 1);
         }
+    }
+}
+
+impl DeviceTally {
+    /// What its pools, the driver's and PyTorch's, have reserved and are not using.
+    pub fn idle(&self, tensors_are_visible: bool) -> Bytes {
+        self.cached
+            + if tensors_are_visible {
+                self.torch.reserved - self.torch.allocated
+            } else {
+                Bytes::ZERO
+            }
+    }
+}
+
+impl std::fmt::Display for Process {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "pid {} ({})", self.start.key.pid, self.name)
     }
 }

@@ -122,8 +122,32 @@ impl Ledger {
         if let Some(block) = self.find(process, Target::Handle(handle)) {
             self.retain(block, process);
             self.processes[process].references.mappings.insert(address, (bytes, block));
-            self.blocks.all.entry(block).and_modify(|block| block.facts.address = address);
+            self.place(process, block, address);
         }
+    }
+
+    /// Memory that is mapped beneath live tensors, as when an engine wakes from sleep, is PyTorch's.
+    fn place(&mut self, process: ProcessId, id: BlockId, address: u64) {
+        let Some(block) =
+            self.blocks.all.get_mut(&id).filter(|block| block.facts.process == process)
+        else {
+            return;
+        };
+        let tensors = &mut self.processes[process].tensors;
+        tensors.remove_segment(id, &block.facts);
+        block.facts.address = address;
+        if block.facts.is_segment() {
+            tensors.add_segment(id, &block.facts);
+        } else if tensors.any_within(&block.facts) {
+            tensors.add_segment(id, &block.facts);
+            self.amend(id, |facts| facts.torch.reserved = true);
+        }
+    }
+
+    pub(super) fn is_whole_tensor(&self, process: ProcessId, address: u64) -> bool {
+        self.block_of(process, Key::Pointer(address))
+            .and_then(|block| self.facts(block))
+            .is_some_and(|facts| facts.torch.allocated)
     }
 
     pub(super) fn unmap(&mut self, process: ProcessId, address: u64, bytes: u64) {

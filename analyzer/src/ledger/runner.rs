@@ -49,6 +49,14 @@ impl Runner {
         Some(Owner { span, phase: self.phase.unwrap_or(Phase::Call), fixture, is_ambiguous: false })
     }
 
+    /// The last test with the fixtures that ended with it, or within a test, the last section.
+    pub fn just_ended(&self) -> Vec<SpanId> {
+        match self.open.is_empty() {
+            true => self.previous.iter().chain(&self.closing).copied().collect(),
+            false => self.section.into_iter().collect(),
+        }
+    }
+
     pub(super) fn may_be_ending_fixture(&self) -> bool {
         let is_ending =
             !self.closing.is_empty() || self.inside.iter().any(|(_, span)| span.is_some());

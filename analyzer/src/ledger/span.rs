@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gputrace_format::{Phase, Time};
 
 use super::ids::{BlockId, RunnerId};
-use super::{DeviceId, Facts, Ledger, Leftover, ProcessId, SpanId};
+use super::{Device, DeviceId, Facts, Ledger, Leftover, Nature, ProcessId, SpanId, Torch};
 use crate::units::Bytes;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,6 +40,9 @@ pub struct Figures {
     pub after: Bytes,
     /// The peak without managed memory.
     pub resident_peak: Bytes,
+    pub torch_before: Torch,
+    pub torch_peak: Torch,
+    pub torch_after: Torch,
 }
 
 #[derive(Default)]
@@ -63,9 +66,10 @@ pub struct Span {
     pub is_isolated: bool,
     pub allowed: Option<Bytes>,
     pub limit: Option<Bytes>,
-    /// Its own allocations.
-    pub held: Bytes,
-    pub peak: Bytes,
+    /// Its own allocations; and the same with its tensors in the place of PyTorch's segments.
+    allocated: Gauge,
+    in_use: Gauge,
+    has_tensors: bool,
     pub figures: BTreeMap<DeviceId, Figures>,
     /// What others had allocated, and was freed while it ran.
     pub given_back: BTreeMap<(ProcessId, DeviceId), Bytes>,
@@ -73,10 +77,29 @@ pub struct Span {
     pub(super) blocks: BTreeSet<BlockId>,
 }
 
+#[derive(Default)]
+struct Gauge {
+    now: Bytes,
+    peak: Bytes,
+}
+
+impl Span {
+    /// The most that it held at once, in all processes.
+    pub fn peak(&self) -> Bytes {
+        if self.has_tensors { self.in_use.peak } else { self.allocated.peak }
+    }
+}
+
 impl Ledger {
     pub(super) fn begin_span(&mut self, runner: RunnerId, kind: SpanKind, name: String) -> SpanId {
-        let now = |held| Figures { before: held, peak: held, ..Figures::default() };
-        let figures = self.devices.iter().map(|(id, device)| (id, now(device.held))).collect();
+        let now = |card: &Device| Figures {
+            before: card.held,
+            peak: card.held,
+            torch_before: card.torch,
+            torch_peak: card.torch,
+            ..Figures::default()
+        };
+        let figures = self.devices.iter().map(|(id, device)| (id, now(device))).collect();
         let within = self.runners[runner].open.last().copied();
         self.boundaries += 1;
         let attempt = match kind {
@@ -107,12 +130,7 @@ impl Ledger {
     }
 
     pub(super) fn enter_span(&mut self, block: BlockId, facts: &Facts) {
-        let Some(owner) = &facts.owner else { return };
-        self.spans[owner.span].blocks.insert(block);
-        self.recount(facts, |span| {
-            span.held += facts.bytes;
-            span.peak = span.peak.max(span.held);
-        });
+        facts.owner.as_ref().inspect(|owner| _ = self.spans[owner.span].blocks.insert(block));
     }
 
     pub(super) fn leave_span(&mut self, block: BlockId, facts: &Facts, last: ProcessId) {
@@ -120,9 +138,8 @@ impl Ledger {
         if let Some(own) = own {
             self.note_swept(block, facts, own);
             self.spans[own].blocks.remove(&block);
-            self.recount(facts, |span| span.held -= facts.bytes);
         }
-        if let (Some(device), Some(running)) = (facts.allocated_on(), self.owner_now(last))
+        if let (Some(device), Some(running)) = (facts.in_use_on(), self.owner_now(last))
             && own != Some(running.span)
         {
             *self.spans[running.span].given_back.entry((facts.process, device)).or_default() +=
@@ -131,15 +148,22 @@ impl Ledger {
     }
 
     /// A section's allocations count in its test's peak too.
-    fn recount(&mut self, facts: &Facts, change: impl Fn(&mut Span)) {
-        let owner = facts
-            .owner
-            .as_ref()
-            .filter(|owner| !owner.is_ambiguous && facts.allocated_on().is_some());
+    pub(super) fn count_in_span(&mut self, facts: &Facts, adding: bool) {
+        let owner = facts.owner.as_ref().filter(|owner| !owner.is_ambiguous);
         let mut next = owner.map(|owner| owner.span);
         while let Some(id) = next {
             let span = &mut self.spans[id];
-            change(span);
+            span.has_tensors |= facts.nature == Nature::Tensor;
+            let is_in_use = facts.in_use_on().is_some() && facts.nature != Nature::Counted;
+            for (gauge, counts) in [
+                (&mut span.allocated, facts.allocated_on().is_some()),
+                (&mut span.in_use, is_in_use),
+            ] {
+                if counts {
+                    gauge.now = gauge.now.moved(facts.bytes, adding);
+                    gauge.peak = gauge.peak.max(gauge.now);
+                }
+            }
             next = span.within.filter(|_| matches!(span.kind, SpanKind::Section { .. }));
         }
     }
@@ -164,7 +188,8 @@ impl Ledger {
         span.ended = Some(self.now);
         self.boundaries += 1;
         for (device, card) in self.devices.iter() {
-            span.figures.entry(device).or_default().after = card.held;
+            let figures = span.figures.entry(device).or_default();
+            (figures.after, figures.torch_after) = (card.held, card.torch);
         }
         let blocks = std::mem::take(&mut span.blocks);
         match (&span.kind, span.within) {
@@ -173,6 +198,9 @@ impl Ledger {
             }
             _ => blocks.into_iter().for_each(|block| self.note_leftover(id, block, None)),
         }
+        let pinning = self.spans[id].leftovers.iter().filter(|leftover| leftover.pins.is_some());
+        let pinning: BTreeSet<_> = pinning.map(|leftover| leftover.facts.process).collect();
+        pinning.into_iter().for_each(|process| self.note_fragments(process));
     }
 
     /// The open span's own blocks.

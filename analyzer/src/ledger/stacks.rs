@@ -1,13 +1,13 @@
 //! Stacks, interned across processes, and the sites that they group into.
 
-use std::hash::Hash;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use gputrace_format::{CodeId, Frame, ModuleId, StackId};
 
-use super::{ModuleRef, SiteId, StackRef, Table};
+use super::{Library, ModuleRef, SiteId, StackRef, Table};
 
 /// How many of the innermost native frames tell sites apart.
 const ALLOCATOR_FRAMES: usize = 4;
@@ -32,6 +32,9 @@ pub struct Stack {
     pub site: SiteId,
     /// The site, less the test function that led to it, so that it is the same for many tests.
     pub trend: SiteId,
+    pub library: Option<Library>,
+    /// PyTorch was making a workspace for cuBLAS.
+    pub is_torch_workspace: bool,
 }
 
 pub struct Stacks {
@@ -47,6 +50,7 @@ pub struct Stacks {
 pub struct Definitions {
     /// The module whose frames the Python frames stand for.
     pub interpreter: Option<ModuleId>,
+    pub workspace_code: Option<(ModuleId, Range<u64>)>,
     modules: HashMap<ModuleId, ModuleRef>,
     code: HashMap<CodeId, (Arc<str>, Arc<str>)>,
     stacks: HashMap<StackId, StackRef>,
@@ -86,7 +90,7 @@ impl Default for Stacks {
             stack_ids: HashMap::default(),
             site_ids: HashMap::default(),
         };
-        stacks.intern(Vec::new());
+        stacks.intern(Vec::new(), false, false);
         stacks
     }
 }
@@ -111,11 +115,23 @@ impl Stacks {
             Frame::Generated => Some(RawFrame::Generated),
             Frame::Truncated => Some(RawFrame::Truncated),
         };
-        let stack = self.intern(frames.iter().filter_map(resolve).collect());
+        let is_workspace = log.workspace_code.as_ref().is_some_and(|(holder, code)| {
+frames.iter().any(|frame| matches!(frame, Frame::Native { module, address } if module == holder && code.contains(address)))
+});
+        let stack = self.intern(
+            frames.iter().filter_map(resolve).collect(),
+            is_workspace,
+            log.interpreter.is_some(),
+        );
         log.stacks.insert(id, stack);
     }
 
-    fn intern(&mut self, frames: Vec<RawFrame>) -> StackRef {
+    fn intern(
+        &mut self,
+        frames: Vec<RawFrame>,
+        is_torch_workspace: bool,
+        in_python: bool,
+    ) -> StackRef {
         if let Some(known) = self.stack_ids.get(&frames) {
             return *known;
         }
@@ -124,18 +140,33 @@ impl Stacks {
             let inside = files.take_while(|(_, file)| !is_harness(file));
             inside.filter(|(_, file)| keep(file)).map(|(frame, _)| frame.clone()).collect()
         };
-        let choices = [python(is_users_python), python(|_| true)];
-        let mut lines =
-            choices.into_iter().find(|lines| !lines.is_empty()).unwrap_or(frames.clone());
+        let library = self.library_of(&frames);
+        let mut lines = python(is_users_python);
+        if lines.is_empty() {
+            // All of an installed engine is library code. Its own line says more than PyTorch's.
+            lines.extend(python(|file| !file.contains("/torch/")).into_iter().next());
+        }
+        // The backward pass runs on a thread with no Python frames, through a stack for each operator.
+        if lines.is_empty() && !(in_python && library == Some(Library::PyTorch)) {
+            lines.clone_from(&frames);
+        }
         // One Python line can reach several allocators, such as PyTorch's and cuBLAS's own.
         let native = frames.iter().take_while(|frame| frame.python_file().is_none());
-        let allocator: Vec<_> = native.take(ALLOCATOR_FRAMES).cloned().collect();
+        let allocator = native.take(ALLOCATOR_FRAMES).cloned();
+        let allocator: Vec<_> =
+            allocator.chain(is_torch_workspace.then_some(RawFrame::Generated)).collect();
         let site = self.site([&allocator[..], &lines].concat());
         if lines.len() > 1 && frames.iter().filter_map(RawFrame::python_file).any(is_harness) {
             lines.pop();
         }
         let trend = self.site([allocator, lines].concat());
-        let id = self.all.push(Stack { frames: frames.clone(), site, trend });
+        let id = self.all.push(Stack {
+            frames: frames.clone(),
+            site,
+            trend,
+            library,
+            is_torch_workspace,
+        });
         self.stack_ids.insert(frames, id);
         id
     }

@@ -69,6 +69,7 @@ pub fn label(kind: Kind) -> &'static str {
         Kind::Leak => "leak",
         Kind::Peak => "peak",
         Kind::Blind => "blind",
+        Kind::PoolFull => "pool-full",
         Kind::Late => "late",
         Kind::Cycle => "cycle",
         Kind::Cached => "cached",

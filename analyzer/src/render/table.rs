@@ -1,45 +1,46 @@
 //! One test's figures on each card, printed as it ends.
 
 use super::plain;
-use crate::report::{CardUse, Device, Test};
+use crate::report::{Device, Test};
 use crate::units::Bytes;
 
+const COLUMNS: [&str; 7] =
+    ["allocated", "card used", "card free", "card total", "tensors", "reserved", "cache free"];
+const WITHOUT_PYTORCH: usize = 4;
+
 pub fn render(test: &Test, devices: &[Device]) -> String {
-    let row = |cells: [&str; 6]| {
-        let [device, moment, figures @ ..] = cells;
-        format!("  {device:<7} {moment:<7}{}", figures.map(|cell| format!("{cell:>12}")).concat())
+    let has_torch = test.devices.iter().any(|figures| figures.pytorch_peak.is_some());
+    let row = |device: &str, moment: &str, cells: [String; 7]| {
+        let shown = cells.iter().take(if has_torch { COLUMNS.len() } else { WITHOUT_PYTORCH });
+        format!(
+            "  {device:<7} {moment:<7}{}",
+            shown.map(|cell| format!("{cell:>12}")).collect::<String>()
+        )
     };
-    let mut lines = vec![
-        format!("gputrace: {}", plain(&test.id)),
-        row(["", "", "allocated", "card used", "card free", "card total"]),
-    ];
+    let mut lines =
+        vec![format!("gputrace: {}", plain(&test.id)), row("", "", COLUMNS.map(Into::into))];
     for figures in &test.devices {
         let index = devices
             .iter()
             .find(|device| device.uuid == figures.device)
             .map_or(0, |device| device.index);
         let moments = [
-            ("before", figures.before_bytes, figures.card_before),
-            ("peak", figures.peak_bytes, figures.card_peak),
-            ("after", figures.after_bytes, figures.card_after),
+            ("before", figures.before_bytes, figures.card_before, figures.pytorch_before),
+            ("peak", figures.peak_bytes, figures.card_peak, figures.pytorch_peak),
+            ("after", figures.after_bytes, figures.card_after, figures.pytorch_after),
         ];
-        for (moment, allocated, card) in moments {
-            let cell = |pick: fn(CardUse) -> Bytes| {
-                card.map_or("-".to_owned(), |card| pick(card).to_string())
-            };
-            let (used, free, total) = (
-                cell(|card| card.used_bytes),
-                cell(|card| card.free_bytes),
-                cell(|card| card.total_bytes),
-            );
-            lines.push(row([
-                &format!("GPU {index}"),
-                moment,
-                &allocated.to_string(),
-                &used,
-                &free,
-                &total,
-            ]));
+        for (moment, allocated, card, torch) in moments {
+            let cells = [
+                Some(allocated),
+                card.map(|card| card.used_bytes),
+                card.map(|card| card.free_bytes),
+                card.map(|card| card.total_bytes),
+                torch.map(|torch| torch.allocated_bytes),
+                torch.map(|torch| torch.reserved_bytes),
+                torch.map(|torch| torch.free_in_cache_bytes),
+            ];
+            let text = |cell: Option<Bytes>| cell.map_or("-".to_owned(), |bytes| bytes.to_string());
+            lines.push(row(&format!("GPU {index}"), moment, cells.map(text)));
         }
     }
     if test.devices.is_empty() { String::new() } else { lines.join("\n") }

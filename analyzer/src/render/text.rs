@@ -17,11 +17,18 @@ pub fn finding(finding: &Finding, callers: usize) -> Vec<String> {
     let mut lines = finding.details.clone();
     if let Some(site) = &finding.origin.site {
         let many = if finding.allocations > 1 {
-            format!(" ({} allocations)", finding.allocations)
+            format!(
+                " ({})",
+                count(
+                    finding.allocations,
+                    if finding.are_tensors { "tensor" } else { "allocation" }
+                )
+            )
         } else {
             String::new()
         };
-        lines.push(format!("allocated at {}{many}", place(site)));
+        let verb = if finding.kind == Kind::PoolFull { "refused" } else { "allocated" };
+        lines.push(format!("{verb} at {}{many}", place(site)));
         lines.extend(site.source.iter().map(|source| format!("    {source}")));
         let outer = finding.origin.stack.iter().skip_while(|frame| *frame != site).skip(1);
         let outer = outer.filter(|frame| frame.is_users && frame.source.is_some());
@@ -41,7 +48,9 @@ pub fn finding(finding: &Finding, callers: usize) -> Vec<String> {
 }
 
 fn is_urgent(finding: &&Finding) -> bool {
-    finding.fails || finding.kind == Kind::Blind
+    finding.fails
+        || matches!(finding.kind, Kind::Blind | Kind::PoolFull)
+        || finding.reason == "starving"
 }
 
 fn urgent(report: &Report, most: usize, lines: &mut Vec<String>) {
@@ -67,7 +76,7 @@ pub fn summary(report: &Report) -> String {
             let listed = report
                 .findings
                 .iter()
-                .filter(|finding| finding.kind == kind && !finding.fails)
+                .filter(|finding| finding.kind == kind && !is_urgent(finding))
                 .count();
             (listed > 0).then(|| format!("{listed} {}", label(kind)))
         });
@@ -94,6 +103,7 @@ pub fn render(report: &Report) -> String {
     let sections = [
         ("Allocations that ran out of memory", refusals(report)),
         ("Listed, not failing", listed(report)),
+        ("Segments of PyTorch's cache that small tensors pin", fragments(report)),
         ("Cards", cards(report)),
         ("Processes, with what each held at its last record", processes(report)),
         ("Notes", report.notes.clone()),
@@ -127,7 +137,9 @@ fn refusals(report: &Report) -> Vec<String> {
         .iter()
         .flat_map(|process| process.failed_calls.iter().map(move |call| (process, call)));
     capped(
-        calls.filter(|(_, call)| call.out_of_memory).map(|(process, call)| describe(process, call)),
+        calls
+            .filter(|(_, call)| call.out_of_memory && !call.retried)
+            .map(|(process, call)| describe(process, call)),
         SITES,
         "",
     )
@@ -144,6 +156,27 @@ fn listed(report: &Report) -> Vec<String> {
         format!("{:8} {}{site}", label(finding.kind), finding.message.trim_end_matches('.'))
     });
     capped(lines, LISTED, "")
+}
+
+fn fragments(report: &Report) -> Vec<String> {
+    let all = report
+        .processes
+        .iter()
+        .flat_map(|process| process.fragments.iter().map(|fragment| (process.pid, fragment)));
+    let lines = all.map(|(pid, fragment)| {
+        let (tensors, used) = (
+            count(fragment.tensor_count, "tensor"),
+            fragment.segment_bytes - fragment.unused_bytes,
+        );
+        let site = fragment
+            .tensors
+            .first()
+            .and_then(|tensor| tensor.origin.site.as_ref())
+            .map(place)
+            .unwrap_or_default();
+        format!("{} in pid {pid}, for {used} in {tensors}: {site}", fragment.segment_bytes)
+    });
+    capped(lines, SITES, "")
 }
 
 fn cards(report: &Report) -> Vec<String> {
@@ -189,13 +222,33 @@ fn processes(report: &Report) -> Vec<String> {
         let (pid, name, held, peak) =
             (process.pid, &process.name, process.held_bytes, process.peak_bytes);
         lines.push(format!("pid {pid} ({name}): {held}, peak {peak}{}", apart.collect::<String>()));
-        let sites = process.sites.iter().map(|site| {
+        // Which line made the cache grow says little; which lines hold tensors says more.
+        let has_tensors = !process.tensor_sites.is_empty();
+        let outside = process.sites.iter().filter(|site| !(has_tensors && site.is_pytorch));
+        let mut sites: Vec<_> = process
+            .tensor_sites
+            .iter()
+            .map(|site| (site, "tensor"))
+            .chain(outside.map(|site| (site, "allocation")))
+            .collect();
+        sites.sort_by_key(|(site, _)| Reverse((site.held_bytes, site.bytes_at_peak)));
+        for (uuid, torch) in
+            process.devices.iter().filter_map(|device| Some((&device.device, device.pytorch?)))
+        {
+            lines.push(format!(
+                "  PyTorch on {}: {} allocated of {} reserved",
+                report.label(uuid),
+                torch.allocated_bytes,
+                torch.reserved_bytes
+            ));
+        }
+        let sites = sites.into_iter().map(|(site, noun)| {
             let (bytes, how) = match (site.held_bytes, site.freed_with_context_bytes) {
                 (Bytes::ZERO, Bytes::ZERO) => {
                     (site.bytes_at_peak, "at the peak, since freed".to_owned())
                 }
                 (Bytes::ZERO, dropped) => (dropped, "freed only with its context".to_owned()),
-                (held, _) => (held, format!("in {}", count(site.held_allocations, "allocation"))),
+                (held, _) => (held, format!("in {}", count(site.held_allocations, noun))),
             };
             (bytes, how, site)
         });

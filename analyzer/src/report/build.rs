@@ -6,8 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use gputrace_format::{Card, procfs};
 
 use super::symbols::Symbols;
-use super::{Finding, Holder, Kind, Origin, Report, Test, Verdict, wording};
-use crate::ledger::{Ledger, ProcessId, SpanId, SpanKind, StackRef};
+use super::{Finding, FullPool, Holder, Kind, Origin, Report, Test, Verdict, wording};
+use crate::ledger::{Ledger, Process, ProcessId, SpanId, SpanKind, StackRef};
 use crate::rules::{self, Policies};
 use crate::units::{Bytes, count};
 
@@ -84,7 +84,7 @@ impl<'a> Builder<'a> {
             within: span.within.and_then(|within| self.test_name(within)),
             pid: self.ledger.runners[span.runner].identity.1.pid,
             seconds: span.ended.map(|ended| ended.since(span.began).as_secs_f64()),
-            peak_bytes: span.peak,
+            peak_bytes: span.peak(),
             leaked_bytes: leaks.map(|finding| finding.bytes).sum(),
             devices: self.test_devices(span),
         }
@@ -136,6 +136,24 @@ impl<'a> Builder<'a> {
                 .filter_map(|span| self.test_name(*span))
                 .collect(),
             delay_seconds: found.delay.map(|delay| delay.as_secs_f64()),
+            are_tensors: found.are_tensors,
+            held_by: found
+                .explanation
+                .iter()
+                .flat_map(|text| text.lines())
+                .map(Into::into)
+                .collect(),
+            full_pool: found.blockage.as_ref().map(|blockage| FullPool {
+                held_tokens: blockage.held,
+                capacity_tokens: blockage.capacity,
+                batch_tokens: blockage.batch,
+                failed_calls: blockage.refusals,
+                failed_tests: blockage
+                    .victims
+                    .iter()
+                    .filter_map(|span| self.test_name(*span))
+                    .collect(),
+            }),
             origin: self.origin(found.stack),
             holders,
             key: found.key.clone().zip(found.span.map(usize::from)),
@@ -154,6 +172,15 @@ impl<'a> Builder<'a> {
             pythons.filter(|(_, readable)| !readable).map(|(version, _)| version).collect();
         for version in unknown {
             notes.push(format!("Python {version} is not a version whose frames gputrace can read, so its stacks are native only."));
+        }
+        let is_opaque = |process: &&Process| {
+            !process.tensors.was_hooked
+                && process.tally.devices.values().any(|tally| {
+                    tally.torch_peak.allocated == Bytes::ZERO && tally.torch.reserved > Bytes::ZERO
+                })
+        };
+        if let Some(process) = ledger.processes.values().find(is_opaque) {
+            notes.push(format!("PyTorch did not tell of its tensors in {process}, so its pool is opaque there and a kept tensor would not show."));
         }
         let used_gpu = ledger.processes.values().any(|process| !process.tally.devices.is_empty());
         let is_at_work = |id: &ProcessId| is_live && procfs::lives(ledger.processes[*id].start.key);

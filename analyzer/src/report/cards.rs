@@ -2,8 +2,8 @@
 
 use gputrace_format::{Card, Time};
 
-use super::{Balance, Builder, CardUse, Device, TestDevice};
-use crate::ledger::{self, DeviceId, Figures, Ledger, Span, uuid_text};
+use super::{Balance, Builder, CardUse, Device, TestDevice, TorchUse};
+use crate::ledger::{self, DeviceId, Figures, Ledger, Span, Torch, uuid_text};
 use crate::units::Bytes;
 
 /// Without NVML's word: the number in `CUDA_VISIBLE_DEVICES`, or the order on the bus.
@@ -31,6 +31,15 @@ fn balance(balance: &ledger::Balance) -> Balance {
 
 fn card_use(balance: ledger::Balance) -> CardUse {
     CardUse { used_bytes: balance.used, free_bytes: balance.free, total_bytes: balance.total }
+}
+
+/// `None` where PyTorch's tensors were never seen, and its cache was empty or is opaque.
+pub fn torch_use(Torch { allocated, reserved }: Torch, peak: Torch) -> Option<TorchUse> {
+    (peak != Torch::default()).then(|| TorchUse {
+        allocated_bytes: allocated,
+        reserved_bytes: reserved,
+        free_in_cache_bytes: reserved - allocated,
+    })
 }
 
 /// A peak can fall between two samples, so the fullest sample is topped up to the exact one.
@@ -83,8 +92,9 @@ impl Builder<'_> {
         devices.sort_by_key(|(_, device)| index_of(self.ledger, self.cards_here, device));
         let (watch, ended) = (&self.ledger.watch, span.ended.unwrap_or(self.ledger.now));
         let describe = |(id, device): (DeviceId, &ledger::Device)| {
-            let Figures { before, peak, after, resident_peak } =
-                span.figures.get(&id).copied().unwrap_or_default();
+            let figures = span.figures.get(&id).copied().unwrap_or_default();
+            let Figures { before, peak, after, resident_peak, .. } = figures;
+            let torch = |now| torch_use(now, figures.torch_peak);
             // A dead collector's last sample says nothing of later tests.
             let at = |time: Time| watch.balance_at(id, time).filter(|_| watch.is_fresh(time));
             TestDevice {
@@ -97,6 +107,13 @@ impl Builder<'_> {
                     .and(watch.fullest_within(id, span.began, ended))
                     .map(|sample| at_peak(sample, resident_peak)),
                 card_after: at(ended).map(card_use),
+                pytorch_before: torch(figures.torch_before),
+                pytorch_peak: torch(figures.torch_peak),
+                pytorch_after: torch(if span.ended.is_some() {
+                    figures.torch_after
+                } else {
+                    device.torch
+                }),
             }
         };
         devices.into_iter().map(describe).collect()

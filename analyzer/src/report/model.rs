@@ -70,6 +70,8 @@ pub struct Process {
     pub devices: Vec<ProcessDevice>,
     pub sites: Vec<Site>,
     pub pinned_host_sites: Vec<Site>,
+    pub tensor_sites: Vec<Site>,
+    pub fragments: Vec<Fragment>,
     pub overheads: Vec<Overhead>,
     pub failed_calls: Vec<FailedCall>,
     pub memory_queries: Vec<MemoryQuery>,
@@ -90,6 +92,42 @@ pub struct ProcessDevice {
     pub cached_bytes: Bytes,
     pub contexts: u64,
     pub overhead_bytes: Option<Bytes>,
+    pub pytorch: Option<TorchUse>,
+    pub pytorch_peak: Option<TorchUse>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct TorchUse {
+    pub allocated_bytes: Bytes,
+    pub reserved_bytes: Bytes,
+    pub free_in_cache_bytes: Bytes,
+}
+
+/// A large segment of PyTorch's cache, and the small tensors that pin it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Fragment {
+    pub device: Option<String>,
+    pub segment_bytes: Bytes,
+    pub unused_bytes: Bytes,
+    pub tensor_count: usize,
+    /// The largest few.
+    pub tensors: Vec<Tensor>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Tensor {
+    pub bytes: Bytes,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FullPool {
+    pub held_tokens: u64,
+    pub capacity_tokens: u64,
+    pub batch_tokens: Option<u32>,
+    pub failed_calls: u64,
+    pub failed_tests: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -100,6 +138,7 @@ pub struct Site {
     pub freed_with_context_bytes: Bytes,
     pub held_allocations: u64,
     pub total_allocations: u64,
+    pub is_pytorch: bool,
     pub thread: u32,
     /// Of its first allocation, since the run's first record.
     pub first_seconds: f64,
@@ -148,6 +187,8 @@ pub struct FailedCall {
     pub call: String,
     pub result: i32,
     pub out_of_memory: bool,
+    /// Its pool empties its cache and tries again, so it is no failure for good.
+    pub retried: bool,
     pub bytes: Bytes,
     #[serde(flatten)]
     pub calls: Calls,
@@ -185,6 +226,9 @@ pub struct TestDevice {
     pub card_before: Option<CardUse>,
     pub card_peak: Option<CardUse>,
     pub card_after: Option<CardUse>,
+    pub pytorch_before: Option<TorchUse>,
+    pub pytorch_peak: Option<TorchUse>,
+    pub pytorch_after: Option<TorchUse>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -213,6 +257,10 @@ pub struct Finding {
     pub fixture: Option<String>,
     pub overlapping_tests: Vec<String>,
     pub delay_seconds: Option<f64>,
+    pub are_tensors: bool,
+    /// What the gate found to hold it, a line each.
+    pub held_by: Vec<String>,
+    pub full_pool: Option<FullPool>,
     #[serde(flatten)]
     pub origin: Origin,
     pub holders: Vec<Holder>,

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use gputrace_format::{Overhead as Cause, Time};
 
+use super::cards::torch_use;
 use super::*;
-use crate::ledger::{self, DeviceId, ProcessId, SiteId, SpanId, StackRef};
+use crate::ledger::{self, DeviceId, OUT_OF_MEMORY, ProcessId, SiteId, SpanId, StackRef, Tally};
 
-const OUT_OF_MEMORY: i32 = 2;
+const PINNING_TENSORS: usize = 3;
 
 impl Builder<'_> {
     /// A log that was left behind by an exec, and has nothing to tell, is not listed.
@@ -32,6 +33,10 @@ impl Builder<'_> {
             cached_bytes: tally.cached,
             contexts: tally.contexts,
             overhead_bytes: self.ledger.watch.overheads.get(&(id, device)).copied(),
+            pytorch: torch_use(tally.torch, tally.torch_peak)
+                .filter(|_| !process.tensors.was_given_up),
+            pytorch_peak: torch_use(tally.torch_peak, tally.torch_peak)
+                .filter(|_| !process.tensors.was_given_up),
         });
         let overheads = calls.overheads.iter().map(|((cause, whence), made)| Overhead {
             cause: match cause {
@@ -43,20 +48,22 @@ impl Builder<'_> {
             },
             calls: self.calls(*whence, made.count, made.stack),
         });
-        let failed_calls = calls.failures.iter().map(|((call, result, whence), made)| FailedCall {
-            call: call.clone(),
-            result: *result,
-            out_of_memory: *result == OUT_OF_MEMORY,
-            bytes: made.figures,
-            calls: self.calls(*whence, made.count, made.stack),
-        });
+        let failed_calls =
+            calls.failures.iter().map(|((call, result, retried, whence), made)| FailedCall {
+                call: call.clone(),
+                result: *result,
+                out_of_memory: *result == OUT_OF_MEMORY,
+                retried: *retried,
+                bytes: made.figures,
+                calls: self.calls(*whence, made.count, made.stack),
+            });
         let memory_queries = calls.queries.iter().map(|(whence, made)| MemoryQuery {
             free_bytes: made.figures.0,
             total_bytes: made.figures.1,
             calls: self.calls(*whence, made.count, made.stack),
         });
         let (sites, pinned_host_sites) =
-            self.sites(process).into_iter().partition(|site| site.device.is_some());
+            self.sites(tally).into_iter().partition(|site| site.device.is_some());
         Process {
             pid: process.start.key.pid,
             parent_pid: process.start.ancestors.first().map_or(0, |parent| parent.key.pid),
@@ -78,21 +85,44 @@ impl Builder<'_> {
             devices: devices.collect(),
             sites,
             pinned_host_sites,
+            tensor_sites: self.sites(&process.tensors.tally),
+            fragments: self
+                .ledger
+                .worst_fragments(id)
+                .into_iter()
+                .map(|fragment| self.fragment(fragment))
+                .collect(),
             overheads: overheads.collect(),
             failed_calls: failed_calls.collect(),
             memory_queries: memory_queries.collect(),
         }
     }
 
-    fn sites(&self, process: &ledger::Process) -> Vec<Site> {
+    fn fragment(&self, mut fragment: ledger::Fragment) -> Fragment {
+        fragment.tensors.sort_by_key(|(bytes, _)| Reverse(*bytes));
+        let largest = fragment.tensors.iter().take(PINNING_TENSORS);
+        Fragment {
+            device: fragment.device.map(|device| self.uuid(device)),
+            segment_bytes: fragment.segment,
+            unused_bytes: fragment.idle,
+            tensor_count: fragment.tensors.len(),
+            tensors: largest
+                .map(|&(bytes, stack)| Tensor { bytes, origin: self.origin(stack) })
+                .collect(),
+        }
+    }
+
+    fn sites(&self, tally: &Tally) -> Vec<Site> {
         let began = self.ledger.processes.values().next().map_or(Time(0), |first| first.first_seen);
-        let sites = process.tally.sites.iter().map(|((_, device), site)| Site {
+        let sites = tally.sites.iter().map(|((_, device), site)| Site {
             device: device.map(|device| self.uuid(device)),
             held_bytes: site.held,
-            bytes_at_peak: process.tally.at_peak(site),
+            bytes_at_peak: tally.at_peak(site),
             freed_with_context_bytes: site.dropped,
             held_allocations: site.live,
             total_allocations: site.made,
+            is_pytorch: self.ledger.stacks.all[site.stack].library
+                == Some(ledger::Library::PyTorch),
             thread: site.thread,
             first_seconds: site.first.since(began).as_secs_f64(),
             origin: self.origin(site.stack),

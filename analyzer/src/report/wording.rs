@@ -1,7 +1,7 @@
 //! A finding in words: what happened, with the figures, and what to do next.
 
 use super::Builder;
-use crate::ledger::{ProcessId, SpanKind};
+use crate::ledger::{Blockage, ProcessId, SpanKind};
 use crate::rules::{Finding, GROWING, Reason};
 use crate::units::count;
 
@@ -15,6 +15,9 @@ pub struct Words {
 const NAMED: usize = 3;
 
 pub fn of(builder: &Builder, found: &Finding) -> Words {
+    if let Some(blockage) = &found.blockage {
+        return of_blockage(builder, blockage);
+    }
     if let Some((message, fix)) = found.words.clone() {
         return Words {
             message,
@@ -30,8 +33,7 @@ pub fn of(builder: &Builder, found: &Finding) -> Words {
 }
 
 fn process_name(builder: &Builder, id: ProcessId) -> String {
-    let process = &builder.ledger.processes[id];
-    format!("pid {} ({})", process.start.key.pid, process.name)
+    builder.ledger.processes[id].to_string()
 }
 
 fn message(builder: &Builder, found: &Finding) -> String {
@@ -46,6 +48,7 @@ fn message(builder: &Builder, found: &Finding) -> String {
         .as_ref()
         .map_or("something longer-lived".to_owned(), |name| format!("the fixture `{name}`"));
     let delay = found.delay.map(|delay| format!("{:.2} s", delay.as_secs_f64()));
+    let library = found.pool.as_deref().unwrap_or_default();
     match found.reason {
         Reason::Growing => {
             format!("{what}, left by {owner}, at a site that has grown in {GROWING} tests or more.")
@@ -62,7 +65,7 @@ fn message(builder: &Builder, found: &Finding) -> String {
         Reason::WarmUp => format!("{what}, added by {owner} to {host}, as a warm-up."),
         Reason::UntilExit => format!("{what}, held by {owner} until the runner exits."),
         Reason::Traceback => format!(
-            "{what} outlived {owner} only until the next test began, as a failure's traceback does."
+            "{what} outlived {owner} in a failure's traceback, which is let go of before the next test's call."
         ),
         Reason::Shared => {
             format!("{what}, kept by the shared process {process}; no one test is to blame.")
@@ -85,7 +88,7 @@ fn message(builder: &Builder, found: &Finding) -> String {
             format!("{what} outlived {owner} in a reference cycle, until the gate collected it.")
         }
         Reason::Cache => format!("{what} is reserved by a pool of {process} and not in use."),
-        Reason::OpaquePool(library) => {
+        Reason::OpaquePool => {
             format!("{what} went into {library}'s pool during {owner}; its contents are unknown.")
         }
         Reason::Workspace(library) => {
@@ -96,7 +99,12 @@ fn message(builder: &Builder, found: &Finding) -> String {
         Reason::Undecided => format!(
             "{what} outlived {owner}, and the trace ends before it shows whether that was released in time."
         ),
-        Reason::Leak | Reason::OverLimit | Reason::Foreign | Reason::Unseen => {
+        Reason::Leak
+        | Reason::Starving
+        | Reason::PoolFull
+        | Reason::OverLimit
+        | Reason::Foreign
+        | Reason::Unseen => {
             format!("{what}, left by {owner}.")
         }
     }
@@ -149,6 +157,16 @@ fn details(builder: &Builder, found: &Finding) -> Vec<String> {
     if let (Some(fixture), Reason::Leak | Reason::Small) = (&found.fixture, found.reason) {
         lines.push(format!("taken by the fixture `{fixture}`"));
     }
+    lines
+        .extend(found.explanation.iter().flat_map(|text| text.lines()).take(NAMED).map(Into::into));
+    if let Some(pool) = found.pool.as_ref().filter(|_| found.allocations == 0) {
+        lines.push(format!("by {pool}'s own count of the bytes in use"));
+    }
+    if let Some((segment, idle)) = found.pins {
+        lines.push(format!(
+            "pins a {segment} segment of PyTorch's cache, of which {idle} is unused"
+        ));
+    }
     if !found.overlapped.is_empty() {
         let names: Vec<_> =
             found.overlapped.iter().take(NAMED).map(|span| builder.owner_name(*span)).collect();
@@ -198,4 +216,32 @@ fn fix(builder: &Builder, found: &Finding) -> Option<&'static str> {
         Reason::Undecided => "run it under `gputrace run`, which sees the wait out",
         _ => return None,
     })
+}
+
+fn of_blockage(builder: &Builder, blockage: &Blockage) -> Words {
+    let Blockage { context, held, capacity, .. } = blockage;
+    let batch =
+        blockage.batch.map_or("a batch".to_owned(), |tokens| format!("a batch of {tokens}"));
+    let process = process_name(builder, blockage.process);
+    let mut details: Vec<_> = blockage
+        .filler
+        .iter()
+        .map(|span| format!("filled by {}", builder.owner_name(*span)))
+        .collect();
+    let first = blockage
+        .victims
+        .first()
+        .map(|span| format!(", first in {}", builder.owner_name(*span)))
+        .unwrap_or_default();
+    let tests = if blockage.victims.len() > 1 {
+        format!(" in {}", count(blockage.victims.len(), "test"))
+    } else {
+        String::new()
+    };
+    details.push(format!("{} failed since{tests}{first}", count(blockage.refusals, "call")));
+    Words {
+message: format!("The KV cache of llama.cpp context {context} in {process} stayed full: it holds {held} of {capacity} tokens, and {batch} did not fit."),
+details,
+fix: Some("clear it after each request, with llama_memory_clear() or, in llama-cpp-python, reset(); or raise n_ctx".to_owned()),
+}
 }

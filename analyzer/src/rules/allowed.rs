@@ -48,7 +48,7 @@ fn excuse(items: Vec<&mut Item>, allowance: Option<Bytes>, reason: Reason) {
 }
 
 pub(super) fn over_limit(case: &Case) -> Option<Finding> {
-    let (span, peak) = (case.span, case.span.peak);
+    let (span, peak) = (case.span, case.span.peak());
     let limit = span.limit.filter(|limit| peak > *limit)?;
     let busiest = span.figures.iter().max_by_key(|(_, figures)| figures.peak - figures.before);
     Some(Finding {

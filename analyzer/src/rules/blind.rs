@@ -3,7 +3,7 @@
 use gputrace_format::Unseen;
 
 use super::{Finding, Reason};
-use crate::ledger::{Gap, Ledger, ProcessId, SpanKind};
+use crate::ledger::{Gap, Ledger, SpanKind};
 use crate::settings::Settings;
 use crate::units::{Bytes, count};
 
@@ -13,15 +13,10 @@ fn blind(sentence: String, fix: &str) -> Finding {
     Finding { words: Some((sentence, fix.to_owned())), ..Finding::new(Reason::Unseen) }
 }
 
-fn named(ledger: &Ledger, id: ProcessId) -> String {
-    let process = &ledger.processes[id];
-    format!("pid {} ({})", process.start.key.pid, process.name)
-}
-
 pub(super) fn find(ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (process, gap) in &ledger.gaps {
-        let who = process.map(|id| named(ledger, id)).unwrap_or_default();
+        let who = process.map(|id| ledger.processes[id].to_string()).unwrap_or_default();
         findings.push(Finding { process: *process, ..of_gap(&who, gap) });
     }
     for (id, span) in ledger.spans.iter().filter(|(_, span)| span.kind == SpanKind::Test) {
@@ -53,7 +48,7 @@ pub(super) fn find(ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     }
     for (&(id, device), &bytes) in &ledger.watch.overheads {
         if bytes > settings.max_overhead && bytes != Bytes::ZERO {
-            let (who, allowance) = (named(ledger, id), settings.max_overhead);
+            let (who, allowance) = (ledger.processes[id].to_string(), settings.max_overhead);
             let sentence = format!(
                 "The card counted {bytes} more for {who} than was traced; the driver's own allowance is {allowance}."
             );
@@ -98,6 +93,18 @@ fn of_gap(who: &str, gap: &Gap) -> Finding {
         Gap::Unseen(Unseen::ArrayFormat { format }) => blind(
             format!("{who} made an array in format {format:#x}, whose size is unknown."),
             UPGRADE,
+        ),
+        Gap::Unseen(Unseen::TensorTotals { ours, theirs }) => blind(
+            format!(
+                "The tensors of {who} added up to {ours} bytes where PyTorch counted {theirs}, so from then on its pool is opaque."
+            ),
+            UPGRADE,
+        ),
+        Gap::Unseen(Unseen::TensorVolume) => blind(
+            format!(
+                "The tensors of {who} filled their share of its log, so from then on its pool is opaque."
+            ),
+            "split the run, or set GPUTRACE_TENSOR_MIB=0 to trace at the driver only",
         ),
         Gap::Mark => blind(
             format!("{who} marked a boundary in a way that this gputrace cannot read."),

@@ -8,7 +8,7 @@ use gputrace_format::Time;
 use serde::Serialize;
 
 use super::{Case, Item, leak_key};
-use crate::ledger::{DeviceId, Leftover, Nature, ProcessId, SpanId, SpanKind, StackRef};
+use crate::ledger::{Blockage, DeviceId, Leftover, Nature, ProcessId, SpanId, SpanKind, StackRef};
 use crate::settings::LeakKey;
 use crate::units::Bytes;
 
@@ -18,6 +18,7 @@ pub enum Kind {
     Leak,
     Peak,
     Blind,
+    PoolFull,
     Late,
     Cycle,
     Cached,
@@ -46,7 +47,10 @@ pub enum Reason {
     SlowReturn,
     Cycle,
     Cache,
-    OpaquePool(&'static str),
+    /// An idle cache, at a moment when another process ran out of memory.
+    Starving,
+    OpaquePool,
+    PoolFull,
     Context,
     Workspace(&'static str),
     Baselined,
@@ -76,7 +80,8 @@ impl Reason {
             Self::OverLimit => Kind::Peak,
             Self::Late | Self::SlowReturn => Kind::Late,
             Self::Cycle => Kind::Cycle,
-            Self::Cache | Self::OpaquePool(_) => Kind::Cached,
+            Self::Cache | Self::Starving | Self::OpaquePool => Kind::Cached,
+            Self::PoolFull => Kind::PoolFull,
             Self::Context | Self::Workspace(_) | Self::Baselined => Kind::OneTime,
             Self::Foreign => Kind::Foreign,
             Self::Undecided | Self::Unseen => Kind::Blind,
@@ -101,7 +106,9 @@ impl Reason {
             Self::SlowReturn => "slow-return",
             Self::Cycle => "cycle",
             Self::Cache => "cache",
-            Self::OpaquePool(_) => "opaque-pool",
+            Self::Starving => "starving",
+            Self::OpaquePool => "opaque-pool",
+            Self::PoolFull => "pool-full",
             Self::Context => "context",
             Self::Workspace(_) => "workspace",
             Self::Baselined => "baseline",
@@ -131,6 +138,15 @@ pub struct Finding {
     /// The tests that were running when it was allocated, if it may be any one's.
     pub overlapped: Vec<SpanId>,
     pub key: Option<LeakKey>,
+    /// Those of its blocks, the largest first.
+    pub addresses: Vec<u64>,
+    pub are_tensors: bool,
+    /// The opaque pool that it is in.
+    pub pool: Option<Arc<str>>,
+    /// The worst segment that one of its tensors pins: its size and its idle part.
+    pub pins: Option<(Bytes, Bytes)>,
+    pub explanation: Option<Arc<str>>,
+    pub blockage: Option<Blockage>,
     /// For a finding about no block, its sentence and its fix.
     pub words: Option<(String, String)>,
 }
@@ -151,6 +167,12 @@ impl Finding {
             delay: None,
             overlapped: Vec::new(),
             key: None,
+            addresses: Vec::new(),
+            are_tensors: false,
+            pool: None,
+            pins: None,
+            explanation: None,
+            blockage: None,
             words: None,
         }
     }
@@ -188,11 +210,15 @@ fn summarize(case: &Case, reason: Reason, leftovers: &[&Leftover]) -> Option<Fin
     let host = host
         .filter(|host| matches!(host.kind, SpanKind::Fixture { .. }))
         .map(|host| host.name.as_str().into());
+    let mut by_size = leftovers.to_vec();
+    by_size.sort_by_key(|leftover| std::cmp::Reverse(leftover.facts.bytes));
     Some(Finding {
         bytes: leftovers.iter().map(|leftover| leftover.facts.bytes).sum(),
         allocations: leftovers
             .iter()
-            .filter(|leftover| matches!(leftover.facts.nature, Nature::Allocation(_)))
+            .filter(|leftover| {
+                matches!(leftover.facts.nature, Nature::Allocation(_) | Nature::Tensor)
+            })
             .count() as u64,
         span: (reason != Reason::Shared).then_some(case.id),
         fixture: facts.owner.as_ref().and_then(|owner| owner.fixture.clone()).or(host),
@@ -204,6 +230,14 @@ fn summarize(case: &Case, reason: Reason, leftovers: &[&Leftover]) -> Option<Fin
         overlapped: if reason == Reason::Shared { tests_at(case, facts.born) } else { Vec::new() },
         key: (reason.fails() || reason == Reason::Baselined)
             .then(|| leak_key(case.ledger, case.span, facts.stack)),
+        addresses: by_size.iter().map(|leftover| leftover.facts.address).collect(),
+        are_tensors: facts.torch.allocated,
+        pool: largest
+            .counted_in
+            .clone()
+            .or(super::libraries::opaque_pool(case.ledger, facts).map(Into::into)),
+        pins: leftovers.iter().filter_map(|leftover| leftover.pins).max_by_key(|(_, idle)| *idle),
+        explanation: by_size.iter().find_map(|leftover| leftover.explanation.clone()),
         ..Finding::new(reason)
     })
 }

@@ -1,6 +1,7 @@
 //! Another process gets a while to let go. Only a sighting after that while makes it a leak.
 
 use super::{Case, Finding, Item, Reason, accused};
+use crate::ledger::Fate;
 
 pub(super) fn apply(case: &Case, items: &mut [Item]) {
     for item in accused(items).filter(|item| !case.is_own(item.leftover)) {
@@ -21,6 +22,7 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
             Some(_) => {
                 item.reason = (item.reason != Some(Reason::ContextPile)).then_some(Reason::Late)
             }
+            None if matches!(leftover.fate, Fate::Unknown(_)) => item.reason = None,
             None => item.is_undecided = true,
         }
     }

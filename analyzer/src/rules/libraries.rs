@@ -2,52 +2,52 @@
 //! it is all leaked.
 
 use super::{Case, GROWING, Item, Reason, accused};
-use crate::ledger::{Ledger, Nature, RawFrame, StackRef};
+use crate::ledger::{Facts, Ledger, Library, Nature};
 
-/// By part of a file's path. The innermost frame that matches decides.
-const LIBRARIES: &[(&str, Reason)] = &[
-    ("/libc10_cuda.so", Reason::OpaquePool("PyTorch")),
-    ("/cupy/cuda/memory.", Reason::OpaquePool("CuPy")),
-    ("/xla_cuda_plugin.so", Reason::OpaquePool("XLA")),
-    ("/libtensorflow_framework.so", Reason::OpaquePool("TensorFlow")),
-    ("/librmm.so", Reason::OpaquePool("RMM")),
-    ("/libggml-cuda.so", Reason::OpaquePool("ggml")),
-    ("/numba/cuda/cudadrv/driver.py", Reason::OpaquePool("Numba")),
-    ("/tinygrad/device.py", Reason::OpaquePool("tinygrad")),
-    ("/libcublas", Reason::Workspace("cuBLAS")),
-    ("/libcudnn", Reason::Workspace("cuDNN")),
-    ("/libcusolver", Reason::Workspace("cuSOLVER")),
-    ("/libcusparse", Reason::Workspace("cuSPARSE")),
-    ("/libcufft", Reason::Workspace("cuFFT")),
-    ("/libcurand", Reason::Workspace("cuRAND")),
-];
-
-fn library_of(ledger: &Ledger, stack: StackRef) -> Option<Reason> {
-    ledger.stacks.all[stack].frames.iter().find_map(|frame| {
-        let path = match frame {
-            RawFrame::Native { module, .. } => &ledger.stacks.modules[*module].path,
-            other => other.python_file()?,
-        };
-        LIBRARIES.iter().find(|(part, _)| path.contains(part)).map(|(_, reason)| *reason)
-    })
+/// The name of the pool whose inside is not visible, if the block is a part of one.
+pub fn opaque_pool<'a>(ledger: &'a Ledger, facts: &Facts) -> Option<&'a str> {
+    let stack = &ledger.stacks.all[facts.stack];
+    let declared = ledger
+        .declared_pools
+        .iter()
+        .find(|pool| ledger.stacks.paths(&stack.frames).any(|path| path.contains(&pool.path)));
+    match stack.library {
+        _ if declared.is_some() => declared.map(|pool| &*pool.name),
+        Some(Library::OpaquePool(name)) => Some(name),
+        _ => facts.is_segment().then_some("PyTorch"),
+    }
 }
 
 pub(super) fn apply(case: &Case, items: &mut [Item]) {
     let with_memory = items.iter().filter(|item| item.leftover.facts.nature != Nature::Context);
     let with_memory: foldhash::HashSet<_> =
         with_memory.map(|item| item.leftover.facts.process).collect();
+    for item in items.iter_mut().filter(|item| item.reason == Some(Reason::UntilExit)) {
+        item.reason = excuse(case, item).filter(|reason| !reason.fails()).or(item.reason);
+    }
     for item in accused(items) {
         let (facts, is_abandoned) = (&item.leftover.facts, case.is_abandoned(item.leftover));
-        let is_growing = item.leftover.streak >= GROWING;
-        item.reason = match (facts.nature, library_of(case.ledger, facts.stack)) {
-            (Nature::Context, _) => {
-                (is_abandoned && is_growing && !with_memory.contains(&facts.process))
-                    .then_some(Reason::ContextPile)
-            }
+        let is_pile = is_abandoned
+            && item.leftover.streak >= GROWING
+            && !with_memory.contains(&facts.process);
+        item.reason = match facts.nature {
+            Nature::Context => is_pile.then_some(Reason::ContextPile),
             _ if is_abandoned => item.reason,
-            (Nature::Cache, _) => Some(Reason::Cache),
-            (_, Some(Reason::Workspace(_))) if is_growing => Some(Reason::Growing),
-            (_, library) => library.or(item.reason),
+            _ => excuse(case, item).or(item.reason),
         };
+    }
+}
+
+fn excuse(case: &Case, item: &Item) -> Option<Reason> {
+    let facts = &item.leftover.facts;
+    let stack = &case.ledger.stacks.all[facts.stack];
+    match stack.library {
+        _ if facts.nature == Nature::Cache => Some(Reason::Cache),
+        _ if opaque_pool(case.ledger, facts).is_some() => Some(Reason::OpaquePool),
+        // PyTorch keeps one for each of a bounded number of streams.
+        _ if stack.is_torch_workspace => Some(Reason::Workspace("cuBLAS")),
+        Some(Library::Workspace(_)) if item.leftover.streak >= GROWING => Some(Reason::Growing),
+        Some(Library::Workspace(name)) => Some(Reason::Workspace(name)),
+        _ => None,
     }
 }

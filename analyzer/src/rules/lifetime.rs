@@ -9,7 +9,7 @@ use crate::ledger::{Leftover, SpanKind};
 pub(super) fn apply(case: &Case, items: &mut [Item]) {
     for item in accused(items) {
         let leftover = item.leftover;
-        let is_allocation = leftover.facts.allocated_on().is_some();
+        let is_allocation = leftover.facts.in_use_on().or(leftover.facts.allocated_on()).is_some();
         let from_setup =
             leftover.facts.owner.as_ref().is_some_and(|owner| owner.phase == Phase::Setup);
         let is_test = case.span.kind == SpanKind::Test;

@@ -9,6 +9,7 @@ mod finding;
 mod late;
 mod libraries;
 mod lifetime;
+mod pool_full;
 mod resting;
 mod small;
 mod warm_up;
@@ -95,7 +96,8 @@ fn weigh<'a>(
     let case = Case { ledger, settings: policies.of(runner), runner, id, span, ended: span.ended? };
     let item = |leftover: &'a Leftover| {
         let reason = match leftover.fate {
-            Fate::Unknown => None,
+            // The gate's verdict stands, whatever is lost later.
+            Fate::Unknown(_) => runner.is_gated.then_some(Reason::Leak),
             Fate::Swept(Sweep::Garbage) => Some(Reason::Cycle),
             Fate::Swept(Sweep::Traceback) => Some(Reason::Traceback),
             Fate::Held | Fate::Released(_) => Some(Reason::Leak),
@@ -136,7 +138,7 @@ fn inherited<'a>(case: &Case<'a>, policies: &'a Policies) -> Vec<&'a Leftover> {
             .as_ref()
             .map(|starter| starter.span));
         let was_excused =
-            matches!(item.reason, Some(Reason::WarmUp | Reason::Cache | Reason::OpaquePool(_)));
+            matches!(item.reason, Some(Reason::WarmUp | Reason::Cache | Reason::OpaquePool));
         was_excused && host == Some(case.id) && leftover.outlived(case.ended)
     });
     kept.map(|item| item.leftover).collect()
@@ -157,6 +159,7 @@ pub fn judge_run(ledger: &Ledger, policies: &Policies) -> Vec<Finding> {
         ledger.spans.iter().flat_map(|(id, _)| judge(ledger, policies, id)).collect();
     let resting = resting::find(ledger, &findings);
     findings.extend(resting);
+    findings.extend(pool_full::find(ledger));
     findings.extend(blind::find(ledger, &policies.default));
     sort(&mut findings);
     findings

@@ -16,7 +16,7 @@ mod table;
 mod types;
 mod vmm;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use hook::Hook;
 pub use lookup::{by_symbol, newer_than_known, report_unknown};
@@ -30,4 +30,11 @@ pub struct State {
     graphs: graphs::Known,
     green_contexts: contexts::Green,
     descriptors: descriptors::Exported,
+}
+
+impl State {
+    /// Whether this process has made a call on an initialized driver.
+    pub fn has_driver(&self) -> bool {
+        self.driver_recorded.load(Ordering::Acquire)
+    }
 }

@@ -1,11 +1,11 @@
 //! `dlsym` and `dlvsym`. `RTLD_NEXT` and `RTLD_DEFAULT` depend on who calls, so all but the
-//! driver's functions go to the real one by a jump.
+//! functions that we hook go to the real one by a jump.
 
 use std::ffi::{CStr, c_char, c_void};
 
 use super::{call_next, next_functions};
 use crate::recorder::Inside;
-use crate::{cuda, errno, loader};
+use crate::{cuda, errno, llama, loader};
 
 next_functions! {
     DLSYM = c"dlsym";
@@ -21,11 +21,16 @@ fn text<'a>(name: *const c_char) -> &'a CStr {
 }
 
 extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> usize {
+    let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
+    if let Some(call) = llama::call_named(text(name))
+        && (!by_scope || llama::hidden(call, 0).is_none())
+    {
+        return look_up_llama as *const () as usize;
+    }
     let name = text(name).to_bytes();
     if !name.starts_with(b"cu") {
         return DLSYM.permanent();
     }
-    let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
     let ours = match cuda::by_symbol(name) {
         // A search by scope finds our export by itself, unless it starts after us.
         Some(hook) => !by_scope || hook.next.current().is_none(),
@@ -34,11 +39,23 @@ extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> usize {
     if ours { look_up as *const () as usize } else { DLSYM.permanent() }
 }
 
-extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize {
+fn real_look_up(handle: *mut c_void, name: *const c_char) -> usize {
     // SAFETY: the program's own arguments, or the same name in the scope after ours.
-    let real = |handle| unsafe {
-        call_next!(DLSYM, (handle => *mut c_void, name => *const c_char) -> usize)
-    };
+    unsafe { call_next!(DLSYM, (handle => *mut c_void, name => *const c_char) -> usize) }
+}
+
+extern "C" fn look_up_llama(handle: *mut c_void, name: *const c_char) -> usize {
+    let found = real_look_up(handle, name);
+    let _errno = errno::Preserved::now();
+    match llama::call_named(text(name)) {
+        Some(call) if !loader::is_ours(found) => llama::substitute(call, found),
+        Some(call) if llama::hidden(call, 0).is_none() => real_look_up(libc::RTLD_NEXT, name),
+        _ => found,
+    }
+}
+
+extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize {
+    let real = |handle| real_look_up(handle, name);
     let found = real(handle);
     let _errno = errno::Preserved::now();
     match (found, cuda::by_symbol(text(name).to_bytes())) {

@@ -93,15 +93,19 @@ impl<'a> Object<'a> {
     }
 
     pub fn function(&self, name: &CStr) -> Option<usize> {
+        self.function_extent(name).map(|extent| extent.start as usize)
+    }
+
+    pub fn function_extent(&self, name: &CStr) -> Option<Range<u64>> {
         self.symbol(name, elf::STT_FUNC)
     }
 
     pub fn variable(&self, name: &CStr) -> Option<usize> {
-        self.symbol(name, elf::STT_OBJECT)
+        self.symbol(name, elf::STT_OBJECT).map(|extent| extent.start as usize)
     }
 
     /// The default version of a symbol that this object defines.
-    fn symbol(&self, name: &CStr, kind: u8) -> Option<usize> {
+    fn symbol(&self, name: &CStr, kind: u8) -> Option<Range<u64>> {
         let symbols = self.table(elf::DT_SYMTAB)? as *const Elf64_Sym;
         let strings = self.table(elf::DT_STRTAB)? as *const libc::c_char;
         let versions = self.table(elf::DT_VERSYM).map(|table| table as *const u16);
@@ -114,7 +118,8 @@ impl<'a> Object<'a> {
                 && version & elf::VERSYM_HIDDEN == 0
                 // SAFETY: as above.
                 && unsafe { CStr::from_ptr(strings.add(symbol.st_name as usize)) } == name;
-            wanted.then(|| self.bias().wrapping_add(symbol.st_value) as usize)
+            let start = self.bias().wrapping_add(symbol.st_value);
+            wanted.then(|| start..start.wrapping_add(symbol.st_size))
         };
         match self.table(elf::DT_GNU_HASH) {
             Some(table) => gnu_chain(HashTable(table), name).find_map(matching),

@@ -19,11 +19,14 @@ use crate::{interpose, loader, pytest};
 /// Names a run directory about which an ancestor has already complained.
 const UNWRITABLE_VARIABLE: &str = "GPUTRACE_UNWRITABLE";
 pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
+const MAX_TENSOR_MIB: u64 = 896;
 
 pub struct Settings {
     /// Absolute, since programs change their directory.
     pub directory: PathBuf,
     pub inherited_test: Option<String>,
+    /// The length of the log at which tensors stop being recorded.
+    pub tensor_limit: u64,
     complained: AtomicBool,
 }
 
@@ -33,9 +36,12 @@ pub fn get() -> &'static Settings {
         let given = var_os(DIRECTORY_VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
         let directory = given.unwrap_or_else(|| run_directory::fresh(procfs::own_pid()));
         let directory = absolute(&directory).unwrap_or(directory);
+        let mebibytes =
+            var("GPUTRACE_TENSOR_MIB").ok().and_then(|text| text.trim().parse::<u64>().ok());
         Box::new(Settings {
             complained: (var_os(UNWRITABLE_VARIABLE).as_deref() == Some(directory.as_os_str()))
                 .into(),
+            tensor_limit: mebibytes.unwrap_or(MAX_TENSOR_MIB).min(MAX_TENSOR_MIB) << 20,
             inherited_test: var(pytest::TEST_VARIABLE).ok(),
             directory,
         })

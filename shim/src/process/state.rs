@@ -11,7 +11,7 @@ use super::census::Roll;
 use super::log::{self, Log};
 use super::procfs::own_pid;
 use super::title::Title;
-use crate::{cuda, pytest, stack};
+use crate::{cuda, pytest, pytorch, stack};
 
 #[derive(Default)]
 pub struct Process {
@@ -22,6 +22,7 @@ pub struct Process {
     pub stacks: stack::Shared,
     pub runner: pytest::Runner,
     pub cuda: cuda::State,
+    pub pytorch: pytorch::State,
 }
 
 /// Never freed: hooks run until the process is gone, and a child cannot trust its parent's locks.

@@ -14,8 +14,9 @@ use crate::arch::Registers;
 use crate::process::Process;
 
 const MAX_NATIVE_FRAMES: usize = 8192;
-/// Stands in `Seen` for the record that describes the interpreter.
+/// These stand in `Seen` for records that have no id.
 const PYTHON_RECORD: u64 = 1;
+const WORKSPACE_RECORD: u64 = 2;
 
 pub fn capture(
     process: &Process,
@@ -65,6 +66,7 @@ impl Definitions<'_> {
     /// A Python frame goes just inside the native frame of the interpreter loop that runs it.
     fn interleave(&self, native: &[NativeFrame], python: &[PythonFrame]) -> Vec<Frame> {
         self.interpreter();
+        self.workspace_code();
         let truncated = native.len() == MAX_NATIVE_FRAMES || python.len() == python::MAX_FRAMES;
         let mut frames = Vec::with_capacity(native.len() + python.len() + 1);
         let mut python = python.iter().peekable();
@@ -107,6 +109,20 @@ impl Definitions<'_> {
                 version: python.version.clone(),
                 readable: python.is_readable(),
                 module: self.module(module),
+            });
+        }
+    }
+
+    fn workspace_code(&self) {
+        if let Some(code) = &self.snapshot.workspace_code
+            && let Some(module) = self.snapshot.module_at(code.start)
+        {
+            let [start, end] =
+                [code.start, code.end].map(|address| address.wrapping_sub(module.bias));
+            self.once(WORKSPACE_RECORD, || Record::WorkspaceCode {
+                module: self.module(module),
+                start,
+                end,
             });
         }
     }

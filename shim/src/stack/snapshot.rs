@@ -23,6 +23,7 @@ pub struct Snapshot {
     paths: Vec<u8>,
     pub(super) unwinder: UnwinderNative<&'static [u8], MayAllocateDuringUnwind>,
     pub(super) python: Option<Interpreter>,
+    pub(super) workspace_code: Option<Range<u64>>,
     pub driver: Queries,
 }
 
@@ -52,6 +53,7 @@ impl Snapshot {
             self.unwinder.add_module(module.for_unwinding());
         }
         self.python = loader::visit(Interpreter::symbols).map(Interpreter::new);
+        self.workspace_code = loader::visit(crate::pytorch::workspace_code);
         self.driver = Queries::find();
     }
 
