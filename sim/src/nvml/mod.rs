@@ -68,8 +68,8 @@ nvml_calls! {
         => out.set(PciInfo::of(card_of(device)?));
     nvmlDeviceGetCudaComputeCapability: fn(device: u64, major: Out<i32>, minor: Out<i32>)
         => card_of(device).and_then(|_| major.set(9).and(minor.set(0)));
-    nvmlDeviceGetMigMode: fn(device: u64, _current: u64, _pending: u64)
-        => card_of(device).and(Err(NOT_SUPPORTED));
+    nvmlDeviceGetMigMode, nvmlDeviceGetGpuFabricInfoV, nvmlDeviceGetNvLinkRemoteDeviceType,
+    nvmlDeviceGetNvLinkRemotePciInfo_v2: fn(device: u64) => card_of(device).and(Err(NOT_SUPPORTED));
     nvmlDeviceIsMigDeviceHandle: fn(device: u64, out: Out<u32>)
         => out.set(card_of(device).map(|_| 0)?);
     nvmlDeviceGetMemoryInfo: fn(device: u64, out: Out<Memory>) => {
