@@ -68,8 +68,14 @@ nvml_calls! {
         => out.set(PciInfo::of(card_of(device)?));
     nvmlDeviceGetCudaComputeCapability: fn(device: u64, major: Out<i32>, minor: Out<i32>)
         => card_of(device).and_then(|_| major.set(9).and(minor.set(0)));
-    nvmlDeviceGetMigMode, nvmlDeviceGetGpuFabricInfoV, nvmlDeviceGetNvLinkRemoteDeviceType,
-    nvmlDeviceGetNvLinkRemotePciInfo_v2: fn(device: u64) => card_of(device).and(Err(NOT_SUPPORTED));
+    nvmlDeviceGetMigMode, nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDeviceGetNvLinkRemotePciInfo_v2:
+        fn(device: u64) => card_of(device).and(Err(NOT_SUPPORTED));
+    // The first word is a version that includes the size. Zeroes after it mean "on no fabric".
+    nvmlDeviceGetGpuFabricInfoV: fn(device: u64, out: Out<u32>) => {
+        let bytes = card_of(device).and(out.get())? as usize & 0xff_ffff;
+        crate::status::require(matches!(bytes, 36 | 40), VERSION_MISMATCH)?;
+        (1..bytes / 4).try_for_each(|word| out.set_at(word, 0))
+    };
     nvmlDeviceIsMigDeviceHandle: fn(device: u64, out: Out<u32>)
         => out.set(card_of(device).map(|_| 0)?);
     nvmlDeviceGetMemoryInfo: fn(device: u64, out: Out<Memory>) => {
