@@ -1,5 +1,5 @@
-//! Builds the shim and the simulator, which the binary carries: `cargo install` installs only
-//! executables.
+//! Builds the shim, the simulator and its runtime, which the binary carries: `cargo install`
+//! installs only executables.
 
 use std::env::var_os;
 use std::path::PathBuf;
@@ -19,6 +19,8 @@ fn main() {
             "gputrace-shim",
             "-p",
             "gputrace-sim",
+            "-p",
+            "gputrace-sim-runtime",
             "--target",
         ])
         .args([&target, &"--target-dir".into(), &shared.clone().into()])
@@ -26,9 +28,11 @@ fn main() {
         .env_remove("CARGO_BUILD_BUILD_DIR")
         .status();
     assert!(status.is_ok_and(|status| status.success()), "the libraries did not build");
-    for (built, name) in
-        [("libgputrace_shim.so", "libgputrace.so"), ("libgputrace_sim.so", "simulator.so")]
-    {
+    for (built, name) in [
+        ("libgputrace_shim.so", "libgputrace.so"),
+        ("libgputrace_sim.so", "simulator.so"),
+        ("libgputrace_runtime.so", "runtime.so"),
+    ] {
         std::fs::copy(shared.join(&target).join("release").join(built), out.join(name))
             .expect("a built library");
     }

@@ -8,24 +8,34 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use gputrace_format::run_directory::RUNTIME_NAME;
 use rustix::fs::StatVfsMountFlags;
 
 pub const SHIM_NAME: &str = "libgputrace.so";
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgputrace.so"));
 const SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/simulator.so"));
+const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
 
 pub fn shim() -> Result<PathBuf> {
-    from_wheel().map_or_else(|| Ok(unpack(SHIM, &[SHIM_NAME])?.join(SHIM_NAME)), Ok)
+    from_wheel().map_or_else(|| Ok(unpack(&[(SHIM_NAME, SHIM)])?.join(SHIM_NAME)), Ok)
 }
 
 /// A folder for `LD_LIBRARY_PATH`. NVML is a copy, since the loader takes a link for the same library.
 pub fn simulator() -> Result<PathBuf> {
-    let folder = unpack(SIMULATOR, &["libcuda.so.1", "libnvidia-ml.so.1"])?;
+    let folder = unpack(&[
+        ("libcuda.so.1", SIMULATOR),
+        ("libnvidia-ml.so.1", SIMULATOR),
+        (RUNTIME_NAME, RUNTIME),
+    ])?;
     for name in ["libcuda.so", "libnvidia-ml.so"] {
         let linked = std::os::unix::fs::symlink(format!("{name}.1"), folder.join(name));
         linked.or_else(|cause| if folder.join(name).exists() { Ok(()) } else { Err(cause) })?;
     }
     Ok(folder)
+}
+
+pub fn runtime() -> Result<PathBuf> {
+    Ok(simulator()?.join(RUNTIME_NAME))
 }
 
 /// The loader splits its lists at both.
@@ -49,7 +59,7 @@ fn from_wheel() -> Option<PathBuf> {
         .find(|path| is_listable(path) && holds(path, SHIM))
 }
 
-fn unpack(contents: &[u8], names: &[&str]) -> Result<PathBuf> {
+fn unpack(files: &[(&str, &[u8])]) -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let cache =
         var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(home_dir()?.join(".cache")));
@@ -57,7 +67,7 @@ fn unpack(contents: &[u8], names: &[&str]) -> Result<PathBuf> {
         .map(|cache| cache.join("gputrace"))
         .into_iter()
         .chain([temp_dir().join(format!("gputrace-{user}"))]);
-    let build = format!("{:016x}", foldhash::quality::FixedState::default().hash_one(contents));
+    let build = format!("{:016x}", foldhash::quality::FixedState::default().hash_one(files));
     let mut causes = Vec::new();
     for home in homes.filter(|home| home.is_absolute()) {
         let attempt = || -> Result<PathBuf> {
@@ -69,9 +79,8 @@ fn unpack(contents: &[u8], names: &[&str]) -> Result<PathBuf> {
                 !rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
                 "it is mounted noexec"
             );
-            for path in
-                names.iter().map(|name| folder.join(name)).filter(|path| !holds(path, contents))
-            {
+            let files = files.iter().map(|(name, contents)| (folder.join(name), contents));
+            for (path, contents) in files.filter(|(path, contents)| !holds(path, contents)) {
                 let file = tempfile::Builder::new()
                     .permissions(Permissions::from_mode(0o755))
                     .tempfile_in(&folder)?;
@@ -87,7 +96,7 @@ fn unpack(contents: &[u8], names: &[&str]) -> Result<PathBuf> {
     }
     Err(anyhow!(
         "cannot unpack {} ({}); set XDG_CACHE_HOME to a writable folder",
-        names[0],
+        files[0].0,
         causes.join("; ")
     ))
 }

@@ -12,6 +12,8 @@ pub const LINEAGE_VARIABLE: &str = "GPUTRACE_LINEAGE";
 pub const FOLLOW_EXEC_VARIABLE: &str = "GPUTRACE_FOLLOW_EXEC";
 /// A folder that followed children keep on their `LD_LIBRARY_PATH`.
 pub const FOLLOW_LIBRARIES_VARIABLE: &str = "GPUTRACE_FOLLOW_LIBRARIES";
+/// The simulator's stand-in for libcudart. Followed children preload it if that folder has it.
+pub const RUNTIME_NAME: &str = "libgputrace_runtime.so";
 /// The test that pytest is running, and its phase.
 pub const TEST_VARIABLE: &str = "PYTEST_CURRENT_TEST";
 /// Set by the plugin while a wide fixture starts, so that its processes are known as its own.

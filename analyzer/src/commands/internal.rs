@@ -67,7 +67,7 @@ pub fn main(command: Command) -> Result<u8> {
     let answer = match command {
         Command::Environment(sources) => {
             let follow = if sources.load()?.follow_exec { "1" } else { "0" };
-            json!({"LD_PRELOAD": run::preloads(&libraries::shim()?).to_string_lossy(), "GPUTRACE_FOLLOW_EXEC": follow})
+            json!({"LD_PRELOAD": run::preloads(&[libraries::shim()?]).to_string_lossy(), "GPUTRACE_FOLLOW_EXEC": follow})
         }
         Command::Join { directory, owner, sources } => join(&directory, owner, &sources.load()?),
         Command::Collect { directory } => {

@@ -51,18 +51,18 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     let prepared = prepared.and_then(|()| store_settings(&directory, RUN_SETTINGS, &settings));
     let scratch = prepared.is_err().then(tempfile::tempdir).transpose()?;
     let state = scratch.as_ref().map_or(&*directory, |scratch| scratch.path()).join("simulator");
+    let runtime = arguments.simulate.is_some().then(libraries::runtime).transpose()?;
     let simulated =
         arguments.simulate.map(|cards| cards.variables(&state)).transpose()?.unwrap_or_default();
 
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]).envs(simulated.iter().cloned());
+    let ours: Vec<_> = runtime.into_iter().chain(prepared.is_ok().then_some(library)).collect();
+    command.envs((!ours.is_empty()).then(|| ("LD_PRELOAD", preloads(&ours))));
     let mut collector = None;
     match &prepared {
         Ok(()) => {
-            command
-                .env("LD_PRELOAD", preloads(&library))
-                .env(DIRECTORY_VARIABLE, &directory)
-                .env_remove(LINEAGE_VARIABLE);
+            command.env(DIRECTORY_VARIABLE, &directory).env_remove(LINEAGE_VARIABLE);
             command.envs(flags.iter().map(|(key, value)| (variable_of(key), value)));
             command.envs(settings.follow_exec.then_some((FOLLOW_EXEC_VARIABLE, "1")));
             let joined = Client::join(&directory, std::process::id(), &simulated);
@@ -109,13 +109,14 @@ fn choose_directory(given: Option<PathBuf>) -> Result<PathBuf> {
     Ok(directory)
 }
 
-/// Ours goes last, since a sanitizer's runtime must come first; any other build of ours is dropped.
-pub fn preloads(library: &Path) -> OsString {
+/// Ours go last, since a sanitizer's runtime must come first; any other build of ours is dropped.
+pub fn preloads(ours: &[PathBuf]) -> OsString {
     let listed = std::env::var("LD_PRELOAD").unwrap_or_default();
-    let others = listed
-        .split([':', ' '])
-        .filter(|entry| !entry.is_empty() && !entry.ends_with(libraries::SHIM_NAME));
-    others.map(OsStr::new).chain([library.as_os_str()]).collect::<Vec<_>>().join(":".as_ref())
+    let is_ours =
+        |entry: &str| ours.iter().any(|it| it.file_name() == Path::new(entry).file_name());
+    let others = listed.split([':', ' ']).filter(|entry| !entry.is_empty() && !is_ours(entry));
+    let all = others.map(OsStr::new).chain(ours.iter().map(|library| library.as_os_str()));
+    all.collect::<Vec<_>>().join(":".as_ref())
 }
 
 fn conclude(directory: &Path) -> Result<String> {
