@@ -1,10 +1,13 @@
 //! `--follow-exec`: puts back what a child's environment needs for it to be traced.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use arrayvec::ArrayVec;
-use gputrace_format::run_directory::{FOLLOW_EXEC_VARIABLE, FOLLOW_LIBRARIES_VARIABLE};
+use gputrace_format::run_directory::{
+    FOLLOW_EXEC_VARIABLE, FOLLOW_LIBRARIES_VARIABLE, RUNTIME_NAME,
+};
 use once_cell::race::OnceBox;
 
 use crate::process::settings::{PRELOAD_VARIABLE, library_path};
@@ -15,7 +18,7 @@ pub type List = *const *const c_char;
 struct Needed {
     /// `NAME=value`, for a child that lacks `NAME`.
     variables: Vec<CString>,
-    /// `NAME=path`, where `NAME` is a list that must contain `path`.
+    /// `NAME=path:path`, where `NAME` is a list that must contain each `path`.
     paths: Vec<CString>,
 }
 
@@ -28,10 +31,12 @@ pub fn prepare() {
     if is_on && let Some(library) = library_path() {
         let ours =
             entries(own_environment()).filter(|entry| entry.to_bytes().starts_with(b"GPUTRACE_"));
-        let paths = [
-            (PRELOAD_VARIABLE, Some(library.into())),
-            ("LD_LIBRARY_PATH", std::env::var_os(FOLLOW_LIBRARIES_VARIABLE)),
-        ];
+        let folder = std::env::var_os(FOLLOW_LIBRARIES_VARIABLE);
+        let runtime = folder.as_ref().map(|folder| Path::new(folder).join(RUNTIME_NAME));
+        let runtime = runtime.filter(|runtime| runtime.exists()).map(OsString::from);
+        let preloads: Vec<_> = runtime.into_iter().chain([library.into()]).collect();
+        let paths =
+            [(PRELOAD_VARIABLE, Some(preloads.join(":".as_ref()))), ("LD_LIBRARY_PATH", folder)];
         let _ = NEEDED.set(Box::new(Needed {
             variables: ours.map(CStr::to_owned).collect(),
             paths: paths
@@ -93,11 +98,16 @@ fn mend<const ENTRIES: usize, const BYTES: usize>(
     let mut list = ArrayVec::<*const c_char, ENTRIES>::new();
     let mut text = ArrayVec::<u8, BYTES>::new();
     let mut replaced = ArrayVec::<&[u8], 2>::new();
-    for (name, path) in needed.paths.iter().map(|entry| split(entry)) {
+    for (name, paths) in needed.paths.iter().map(|entry| split(entry)) {
         let theirs = value_of(name).unwrap_or_default();
-        if !theirs.split(|byte| b": ".contains(byte)).any(|listed| listed == path) {
+        let is_missing =
+            |path: &&[u8]| !theirs.split(|byte| b": ".contains(byte)).any(|listed| listed == *path);
+        let mut missing = paths.split(|byte| *byte == b':').filter(is_missing);
+        if let Some(first) = missing.next() {
             let at = text.len();
-            for part in [name, theirs, if theirs.is_empty() { b"" } else { b":" }, path, b"\0"] {
+            let head = [name, theirs, if theirs.is_empty() { b"" } else { b":" }, first];
+            let rest = missing.flat_map(|path| [b":", path]);
+            for part in head.into_iter().chain(rest).chain([&b"\0"[..]]) {
                 text.try_extend_from_slice(part).ok()?;
             }
             list.try_push(text.as_ptr().wrapping_add(at).cast()).ok()?;
