@@ -64,7 +64,8 @@ calls! {
     __cudaRegisterFatBinaryEnd, __cudaUnregisterFatBinary, __cudaRegisterFunction,
     __cudaRegisterVar: fn() => Ok(());
     __cudaGetKernel: fn(out: Pointer<Passed>, function: Passed) => out.set(function);
-    __cudaPushCallConfiguration: fn(grid: Extent, block: Extent, shared_bytes: usize, stream: Handle)
+    __cudaPushCallConfiguration:
+        fn(grid: Extent, block: Extent, shared_bytes: usize, stream: Handle)
         => with_pending(|pending| pending.push(Launch { grid, block, shared_bytes, stream }));
     __cudaPopCallConfiguration: fn(
         grid: Pointer<Extent>, block: Pointer<Extent>, shared_bytes: Pointer<usize>,
@@ -93,8 +94,10 @@ calls! {
         => driver!(cuFuncSetAttribute(empty_kernel()?, attribute, value));
     cudaOccupancyMaxActiveBlocksPerMultiprocessor,
     cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags:
-        fn(out: Pointer<i32>, _function: Passed, threads: i32)
-        => out.set((MAX_THREADS_PER_MULTIPROCESSOR / threads.max(1)).min(MAX_BLOCKS_PER_MULTIPROCESSOR));
+        fn(out: Pointer<i32>, _function: Passed, threads: i32) => {
+        let fitting = MAX_THREADS_PER_MULTIPROCESSOR / threads.max(1);
+        out.set(fitting.min(MAX_BLOCKS_PER_MULTIPROCESSOR))
+    };
 }
 
 fn empty_kernel() -> Result<Passed> {
