@@ -220,3 +220,16 @@ def test_an_importer_that_keeps_a_dead_engines_memory_is_its_holder(lab, ending)
     leak = only(run.findings("leak"))
     assert (leak.bytes, leak.pid) == (GIB, run.said.engine)
     assert [(holder.pid, holder.bytes) for holder in leak.holders] == [(run.said.cache, GIB)]
+
+
+def test_a_server_that_was_forked_before_the_tests_is_no_tests_whenever_it_loads(lab):
+    lab.script("alloc(64 * MIB); open('ready', 'w').close(); time.sleep(2)", "server.py")
+    suite = """
+        def test_waits():
+            open("begun", "w").close()
+            while not os.path.exists("ready"): time.sleep(0.01)
+    """
+    lab.script(suite, "test_suite.py")
+    server = "(until [ -e begun ]; do sleep 0.01; done; exec python3 server.py) &"
+    run = lab.preloaded("sh", "-c", f"{server} pytest -p no:gputrace").succeeded()
+    assert run.reasons() == [("warm-up", "test_waits", 64 * MIB)]

@@ -287,3 +287,81 @@ def test_case_b_has_exact_figures_for_four_ranks_on_four_cards(lab):
 def test_the_table_reaches_the_terminal_from_a_worker(lab):
     run = lab.plugin("def test_one(): free(alloc(GIB))", "--gputrace-table", "-n", "1").succeeded()
     assert "GPU 0 peak 1.00 GiB 1.50 GiB" in " ".join(run.out.split())
+
+
+def test_letting_go_of_a_traceback_closes_no_generator_that_is_still_in_use(lab):
+    run = lab.gate(f"""{TENSOR}
+        def serve():
+            while True:
+                try: 1 / 0
+                except ZeroDivisionError as error: yield error
+        server = serve()
+        @pytest.mark.xfail
+        def test_fails():
+            tensor = Tensor(8 * MIB)
+            raise next(server)
+        def test_server_lives(): next(server)
+    """)
+    assert run.succeeded().reasons() == [("traceback", "test_fails", 8 * MIB)]
+
+
+@pytest.mark.parametrize("mode", ["plugin", "bare_pytest"])
+@pytest.mark.parametrize("after", ["", "def test_next(): pass"], ids=["last", "followed"])
+def test_without_the_gate_a_failed_test_is_blamed_only_for_what_its_traceback_lacks(lab, mode, after):
+    code = f"""{TENSOR}
+        def test_fails():
+            tensor = Tensor(8 * MIB)
+            alloc(2 * MIB)
+            assert not tensor
+        {after}
+    """
+    run = getattr(lab, mode)(code, *(["--gputrace"] if mode == "plugin" else []))
+    assert run.reasons() == [("outlived-scope", "test_fails", 2 * MIB), ("traceback", "test_fails", 8 * MIB)]
+
+
+def test_a_process_that_a_wide_fixture_starts_on_first_use_is_the_fixtures(lab):
+    run = lab.gate("""
+        import concurrent.futures, multiprocessing
+        front = Worker()
+        @pytest.fixture(scope="module")
+        def pool():
+            context = multiprocessing.get_context("spawn")
+            with concurrent.futures.ProcessPoolExecutor(1, context) as executor: yield executor
+        def test_pool(pool): pool.submit(alloc, 64 * MIB).result()
+        def test_front_end_starts_its_engine(): front.ask("Worker().ask('alloc(32 * MIB)')")
+        def test_last(pool): pass
+    """)
+    warm_ups = [("test_front_end_starts_its_engine", 32 * MIB), ("test_pool", 64 * MIB)]
+    assert run.succeeded().reasons() == [("warm-up", *warm_up) for warm_up in warm_ups]
+
+
+def test_an_environment_copied_in_a_fixture_does_not_make_an_engine_the_fixtures(lab):
+    run = lab.gate("""
+        @pytest.fixture(scope="session")
+        def variables(): return dict(os.environ)
+        def test_first(variables): time.sleep(0.05)
+        def test_leak(variables): Worker(env=variables).ask("alloc(64 * MIB)")
+        def test_last(): pass
+    """)
+    assert run.outcomes() == [("FAILED", "test_leak")]
+
+
+def test_a_session_fixture_that_makes_way_for_its_next_parameter_is_judged_then(lab):
+    run = lab.gate("""
+        @pytest.fixture(scope="session", params=[1, 2])
+        def engine(request): Worker().ask(f"alloc({request.param} * GIB)")
+        def test_uses(engine): pass
+    """)
+    assert run.reasons() == [("outlived-scope", "engine", GIB), ("until-exit", "engine", 2 * GIB)]
+
+
+def test_growth_that_only_its_fixtures_end_releases_is_not_late(lab):
+    code = """
+        @pytest.fixture(scope="module")
+        def server():
+            yield (worker := Worker())
+            worker.stop()
+        def test_grows(server): server.ask("alloc(40 * GIB)")
+        def test_last(server): pass
+    """
+    assert lab.plugin(code, "--gputrace").reasons() == [("overgrown", "test_grows", 40 * GIB)]

@@ -56,7 +56,20 @@ def test_no_leaks_inside_a_gated_test_fails_it_once(lab):
             with gputrace.no_leaks("decode"): alloc(8 * MIB), free(kept)
     """)
     assert run.outcomes() == [("FAILED", "test_checked")]
-    assert run.reasons() == [("outlived-scope", "decode", 8 * MIB)]
+    assert run.reasons() == [("outlived-scope", "test_checked", 8 * MIB)]
+    assert "left by `decode` in test_suite.py::test_checked" in run.out
+
+
+def test_no_leaks_checks_inside_a_wide_fixture_too(lab):
+    run = lab.gate("""
+        import gputrace
+        @pytest.fixture(scope="session")
+        def model():
+            with gputrace.no_leaks(): alloc(GIB)
+        def test_uses(model): pass
+    """)
+    assert run.outcomes() == [("ERROR", "test_uses")]
+    assert "LeakError" in run.out
 
 
 def test_no_leaks_says_so_when_nothing_can_check_it(lab):

@@ -166,3 +166,17 @@ def test_the_package_knows_its_library(lab):
     )
     assert run.out == f"{library()} False\n"
     assert lab.untraced(sys.executable, "-m", "gputrace", "lib").out == f"{library()}\n"
+
+
+@pytest.mark.parametrize("launch", ["untraced", "run"])
+def test_following_is_turned_on_even_in_a_run_that_is_traced_already(lab, launch):
+    code = """
+        def test_idle(): time.sleep(0.05)
+        def test_hides():
+            variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+            Worker(env=variables).ask("alloc(GIB)")
+        def test_after(): time.sleep(0.5)
+    """
+    assert only(lab.gate(code).findings("blind")).test == "test_suite.py::test_hides"
+    flags = ["--gputrace-fail", "--gputrace-wait=0", "--gputrace-follow-exec"]
+    assert getattr(lab, launch)(*PYTEST, *flags).outcomes() == [("FAILED", "test_hides")]

@@ -49,7 +49,7 @@ pub enum Relation {
     /// A process of the run.
     Traced,
     /// A descendant of the run that does not record into it.
-    Untraced { name: String },
+    Untraced { name: String, start_ticks: u64 },
     /// Another process that has the driver loaded, or that we may not look into.
     Foreign { name: String },
     /// No process, or one that cannot be the holder.

@@ -96,7 +96,10 @@ pub enum Boundary {
         test: String,
     },
     Call,
-    Teardown,
+    /// `failed` says that the call raised, where that could be seen.
+    Teardown {
+        failed: bool,
+    },
     TestEnd,
     SessionEnd,
     /// A runner started this process for one test, which lasts as long as the process.

@@ -10,6 +10,8 @@ from socket import AF_UNIX, SO_PEERCRED, SOL_SOCKET, SocketType
 from typing import Any
 
 from gputrace import _binary, _shim
+from gputrace._marks import mark
+from gputrace._pools import count_pools
 
 # The collector's own limits come first; this one is for a collector that has been stopped.
 _PATIENCE = 15.0
@@ -42,7 +44,7 @@ class Collector:
         if cls.current is not None:
             return cls.current
         collector = cls(Path.cwd(), {})
-        _shim.mark("session", settings=collector.settings, gated=False, isolated=False)
+        mark("session", settings=collector.settings, gated=False, isolated=False)
         return collector
 
     def ask(self, question: str, **fields: object) -> dict[str, Any] | None:
@@ -57,6 +59,11 @@ class Collector:
         else:
             return None if answer.get("unknown") else answer
         return None
+
+    def holding(self) -> dict[str, Any]:
+        """The open scope's `blocks` in this process, and the `pids` of its GPU processes."""
+        count_pools()
+        return self.ask("holding") or {"blocks": [], "pids": []}
 
     def _exchange(self, request: str) -> dict[str, Any]:
         # No descriptor stays open for a test to close or a child to inherit. `SocketType` is the
@@ -76,9 +83,9 @@ class Collector:
     def end_session(self, *, settle: bool = True) -> None:
         """Waits for what may still be released in time, and lets the collector go."""
         if settle:
-            _shim.mark("judge")
+            mark("judge")
             self.ask("settle")
-        _shim.mark("session_end")
+        mark("session_end")
         self.ask("leave")
         Collector.current = None
 

@@ -8,7 +8,8 @@ from json import dumps
 DIRECTORY = os.environ.get("GPUTRACE_DIR", "")
 
 # PyDLL keeps the GIL, so a mark never hands it to another thread.
-_mark = getattr(ctypes.PyDLL(None), "gputrace_mark", None)
+_process = ctypes.PyDLL(None)
+_mark = getattr(_process, "gputrace_mark", None)
 
 
 def is_traced() -> bool:
@@ -16,7 +17,12 @@ def is_traced() -> bool:
     return _mark is not None
 
 
-def mark(kind: str, /, **fields: object) -> None:
+def has_driver() -> bool:
+    """Whether this process is traced, and has used the GPU."""
+    return _mark is not None and bool(_process.gputrace_has_driver())
+
+
+def write(kind: str, /, **fields: object) -> None:
     if _mark is not None:
         # An unpaired surrogate, as in a name made from a file's, is not valid in JSON.
         _mark(dumps({"mark": kind, **fields}, ensure_ascii=False).encode(errors="replace"))

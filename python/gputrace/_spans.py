@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Iterator
 
 from gputrace._collector import Collector
-from gputrace._shim import is_traced, mark
+from gputrace._holders import verdict_with_holders
+from gputrace._marks import mark
+from gputrace._shim import is_traced
 from gputrace._sweep import collect_garbage
 
 
@@ -53,9 +55,9 @@ def no_leaks(name: str = "no_leaks") -> Iterator[None]:
     collector = Collector.shared()
     with _marked(name, checked=True):
         yield
-        if (collector.ask("holding") or {}).get("blocks"):
+        if collector.holding()["blocks"]:
             collect_garbage()
-    verdict = collector.ask("verdict", wait=True, table=False)
+    verdict = verdict_with_holders(collector, table=False)
     if verdict is None:
         cause = collector.trouble or "it cannot read this process's log"
         warnings.warn(f"{name} was not checked by the collector: {cause}", NotCheckedWarning, 3)

@@ -4,7 +4,7 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-from gputrace._shim import mark
+from gputrace._marks import mark
 
 
 @contextlib.contextmanager

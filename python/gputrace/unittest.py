@@ -3,7 +3,8 @@
 import unittest
 
 from gputrace._collector import Collector
-from gputrace._shim import is_traced, mark
+from gputrace._marks import mark
+from gputrace._shim import is_traced
 
 
 class TestResult(unittest.TextTestResult):

@@ -5,6 +5,7 @@
 //! to do it from pytest's own function, only that function is believed. Where there are no Python
 //! frames to tell by, the order of the values decides.
 
+use std::ffi::c_char;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use gputrace_format::run_directory::TEST_VARIABLE;
 use gputrace_format::{Boundary, Phase, Record};
 
+use crate::loader;
 use crate::process::{Process, settings};
 use crate::recorder::{Recorder, thread_id};
 use crate::stack::PythonFrame;
@@ -58,7 +60,13 @@ pub fn test_variable_changes(recorder: &mut Recorder, value: Option<&str>) {
             Boundary::Setup { test: test.to_owned() }
         }
         (Some((test, before)), Some((same, phase))) if test == same && phase > before => {
-            if phase == Phase::Call { Boundary::Call } else { Boundary::Teardown }
+            if phase == Phase::Call {
+                Boundary::Call
+            } else {
+                Boundary::Teardown {
+                    failed: by_pytest && before == Phase::Call && has_last_exception(),
+                }
+            }
         }
         (Some((_, Phase::Teardown)), None) if value.is_none() => Boundary::TestEnd,
         _ => return,
@@ -114,6 +122,17 @@ pub fn end_session(process: &Process) {
 fn record(process: &Process, boundary: Boundary) {
     process.record_census();
     process.record(&Record::Boundary(boundary));
+}
+
+/// pytest notes a call's exception in `sys.last_value`, and removes that as the next call begins.
+/// Call only from pytest's own `setenv`, which holds the GIL.
+fn has_last_exception() -> bool {
+    loader::visit(|object| object.function(c"PySys_GetObject")).is_some_and(|address| {
+        // SAFETY: the stable API's signature. It lends its result, and sets no error.
+        let get =
+            unsafe { std::mem::transmute::<usize, extern "C" fn(*const c_char) -> usize>(address) };
+        get(c"last_value".as_ptr()) != 0
+    })
 }
 
 fn within_session(frames: &[PythonFrame]) -> bool {

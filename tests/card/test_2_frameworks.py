@@ -39,6 +39,8 @@ def test_pytorch_gives_the_same_result_and_its_reserve_is_exact(lab, settings):
     assert taken_by(run, "libc10_cuda") == run.said.reserved
     assert any((site.site.file or "").endswith("main.py") for site in run.process().sites)
     assert run.report.verdict == "clean"
+    torch = only(run.process().devices).pytorch
+    assert (torch.allocated_bytes, torch.reserved_bytes) == (run.said.allocated, run.said.reserved)
 
 
 def test_pytorchs_async_allocator_is_exact(lab):
@@ -99,3 +101,43 @@ def test_the_gate_fails_only_the_test_that_leaves_a_pytorch_engine(lab):
     assert run.outcomes() == [("FAILED", "test_leaves_engine")], run
     assert sum(finding.bytes for finding in run.report.findings if finding.fails) == GIB
     assert not run.findings("blind")
+    workspaces = [found for found in run.findings("one-time") if found.reason == "workspace"]
+    assert {found.are_tensors for found in workspaces} == {True, False}
+
+
+def test_a_training_step_is_sound_and_a_kept_loss_is_not(lab):
+    run = lab.gate("""
+        import torch
+        history = []
+        def step():
+            layers = [torch.nn.Conv2d(3, 16, 3), torch.nn.Flatten(), torch.nn.LazyLinear(64)]
+            model = torch.nn.Sequential(*layers).cuda()
+            return model, model(torch.randn(64, 3, 64, 64, device="cuda")).square().mean()
+        @pytest.mark.parametrize("round", range(4))
+        def test_trains(round):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                model, loss = step()
+                loss.backward(), torch.optim.Adam(model.parameters()).step()
+        @pytest.mark.parametrize("round", range(4))
+        def test_graph(round):
+            weights = torch.ones(512, 512, device="cuda")
+            weights @ weights
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                output = weights @ weights
+            graph.replay()
+            assert output[0, 0] == 512
+        def test_keeps_loss(): history.append(step()[1])
+    """)
+    assert run.outcomes() == [("FAILED", "test_keeps_loss")], run
+
+
+def test_cupy_is_judged_by_its_own_count(lab):
+    run = lab.gate("""
+        import cupy
+        kept = []
+        def test_grows_the_pool(): cupy.zeros(GIB, "u1")
+        def test_keeps(): kept.append(cupy.zeros(256 * MIB, "u1"))
+    """)
+    assert run.outcomes() == [("FAILED", "test_keeps")], run
+    assert run.reasons() == [("opaque-pool", "test_grows_the_pool", GIB), ("outlived-scope", "test_keeps", GIB // 4)]
+    assert "kept by test_suite.kept[0]" in run.out

@@ -139,6 +139,13 @@ class Lab:
             self.prepend("PYTHONPATH", outside.from_pypi(f"pytest=={release}.*"))
             self.env["PYTEST_ADDOPTS"] = "-p no:rerunfailures"
 
+    def use_torch(self, release="2.16", settings=""):
+        """On a card, the PyTorch that is there. Otherwise PyPI's, on the runtime's stand-in."""
+        self.env["PYTORCH_CUDA_ALLOC_CONF"] = settings
+        if self.simulator:
+            self.prepend("PYTHONPATH", outside.from_pypi(*outside.TORCH[release]))
+            self.prepend("LD_PRELOAD", f"{self.simulator}/libgputrace_runtime.so")
+
     def remove_driver(self):
         self.env = {k: v for k, v in self.env.items() if not k.startswith("GPUTRACE_SIM")}
         self.env["LD_LIBRARY_PATH"] = self.env["LD_LIBRARY_PATH"].replace(str(self.simulator), "/")
@@ -182,7 +189,8 @@ class Lab:
     def preloaded(self, *command, env=None, **options):
         """With nothing but the library: no collector."""
         directory = self.new_directory()
-        env = {"LD_PRELOAD": library(), "GPUTRACE_DIR": directory, **(env or {})}
+        preloads = ":".join(filter(None, [self.env.get("LD_PRELOAD"), library()]))
+        env = {"LD_PRELOAD": preloads, "GPUTRACE_DIR": directory, **(env or {})}
         return self.untraced(*command, directory=env["GPUTRACE_DIR"], env=env, **options)
 
     def run(self, *command, flags=(), **options):

@@ -34,13 +34,13 @@ def from_pypi(*requirements):
     """A folder for PYTHONPATH."""
     with _installing("-".join([sys.implementation.cache_tag, *requirements])) as (folder, is_new):
         if is_new:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir", "--target", folder]
             subprocess.run([*pip, *requirements], check=True)
     return folder
 
 
-def from_conda(package):
-    """A prefix that holds the package."""
+def from_conda(package, *others):
+    """A prefix that holds the packages."""
     with _installing(package) as (folder, is_new):
         if is_new:
             tool = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
@@ -48,7 +48,7 @@ def from_conda(package):
                 pytest.fail(f"this test needs {package}: install it, or micromamba to fetch it")
             create = [tool, "create", "--yes", "--quiet", "--prefix", folder]
             subprocess.run(
-                [*create, "--override-channels", "-c", "conda-forge", package], check=True
+                [*create, "--override-channels", "-c", "conda-forge", package, *others], check=True
             )
     return folder
 
@@ -93,3 +93,11 @@ def cudarc_client():
     build = ["cargo", "build", "--quiet", "--locked", "--target-dir", CUDARC_TARGET]
     subprocess.run(build, cwd=CUDARC_PROJECT, check=True)
     return CUDARC_TARGET / "debug" / "cudarc-client"
+
+
+TORCH = {"2.16": ["torch==2.16.0", "transformers==5.*"], "2.4": ["torch==2.4.1", "numpy==1.*"]}
+
+
+def llama():
+    """A prefix with llama.cpp for the CPU, its header, and a Python that has its bindings."""
+    return from_conda("llama-cpp-python=0.3.16", "llama.cpp=*=cpu*", "python=3.11", "pytest")

@@ -122,9 +122,14 @@ impl Collector {
                     RawFrame::Python { file, function, .. } => Some((&**file, &**function)),
                     _ => None,
                 });
-            json!({"address": facts.address, "caller": caller})
+            // A tensor is an object that Python has seen.
+            json!({"address": facts.address, "caller": caller.filter(|_| !facts.torch.allocated)})
         });
-        json!({"blocks": blocks.collect::<Vec<_>>()})
+        let others = ledger.living().filter(|(_, process)| !process.tally.devices.is_empty());
+        let pids = others.flat_map(|(_, process)| {
+            runner.open.first().into_iter().flat_map(|test| ledger.pids_within(*test, process))
+        });
+        json!({"blocks": blocks.collect::<Vec<_>>(), "pids": pids.collect::<Vec<_>>()})
     }
 
     /// Whether the span's verdict may still change, or a dead process's memory is on its way back.
@@ -173,6 +178,7 @@ impl Collector {
                 .process
                 .is_some_and(|process| self.ledger.processes[process].identity() == runner.identity)
         };
+        let own = failing.iter().filter(is_own);
         let table = spans.first().filter(|_| table).map(|test| {
             render::table::render(&builder.test(*test, Vec::new()), &builder.devices())
         });
@@ -181,7 +187,7 @@ impl Collector {
         "remark": text(&excused),
         "table": table,
         "bytes": failing.iter().map(|found| found.bytes).sum::<Bytes>(),
-        "addresses": failing.iter().filter(is_own).map(|found| &found.addresses).collect::<Vec<_>>(),
+        "own_leaks": own.map(|found| json!({"addresses": found.addresses, "are_tensors": found.are_tensors})).collect::<Vec<_>>(),
         }))
     }
 }

@@ -71,8 +71,13 @@ impl Relations {
 
     fn look_into(&self, stat: &Stat, descends: bool) -> Relation {
         let (pid, name) = (stat.key.pid, String::from_utf8_lossy(&stat.name).into_owned());
+        let start_ticks = stat.key.start_ticks;
         let Ok(maps) = std::fs::read(format!("/proc/{pid}/maps")) else {
-            return if descends { Relation::Untraced { name } } else { Relation::Foreign { name } };
+            return if descends {
+                Relation::Untraced { name, start_ticks }
+            } else {
+                Relation::Foreign { name }
+            };
         };
         let maps = String::from_utf8_lossy(&maps);
         let ours =
@@ -90,7 +95,7 @@ impl Relations {
             () if !is_member => Relation::Foreign { name },
             // Its first call has not returned yet.
             () if maps.contains(SHIM_NAME) && !maps.lines().any(is_elsewhere) => Relation::Traced,
-            () => Relation::Untraced { name },
+            () => Relation::Untraced { name, start_ticks },
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Whose an allocation is: by time and lineage, since pooled workers outlive the test that started
 //! them.
 
+use std::collections::BTreeMap;
+
 use gputrace_format::run_directory::{FIXTURE_VARIABLE, TEST_VARIABLE};
-use gputrace_format::{Phase, Time};
+use gputrace_format::Time;
 
 use super::ids::RunnerId;
-use super::{Ledger, Owner, Process, ProcessId, Runner, SpanKind};
+use super::{Ledger, Owner, Process, ProcessId, Runner, Span, SpanKind};
 
 /// The kernel dates a process's start to this many nanoseconds.
 const TICK: u64 = 10_000_000;
@@ -45,29 +47,66 @@ impl Ledger {
         }
     }
 
-    /// What was running when a process was born. Its start time is coarse, and our library first
-    /// runs a little later, so what it inherited decides within that stretch.
+    /// What was running when a process was born. A server's later children are the server's.
     pub(super) fn starter(&self, process: &Process) -> Option<Owner> {
         let (runner, is_ambiguous) = self.runner_for(process, 1)?;
-        let inherited = |name| process.start.variables.get(name);
-        if let Some(&span) = inherited(FIXTURE_VARIABLE).and_then(|key| runner.fixtures.get(key)) {
-            return Some(Owner { span, phase: Phase::Setup, fixture: None, is_ambiguous });
+        let variables = &process.start.variables;
+        let mut between = process
+            .line()
+            .skip(1)
+            .take_while(|identity| *identity != runner.identity)
+            .collect::<Vec<_>>();
+        between.retain(|_| process.line().any(|identity| identity == runner.identity));
+        for identity in between {
+            let starter = match self.by_identity.get(&identity) {
+                Some(known) => self.processes[*known].started_by.clone(),
+                None => {
+                    self.at_birth(runner, identity.1.start_ticks, process.start.born, variables)
+                }
+            };
+            let is_wide = |span: &Span| {
+                span.ended.is_none()
+                    && matches!(span.kind, SpanKind::Import | SpanKind::Fixture { .. })
+            };
+            if identity.1.start_ticks != 0
+                && starter.as_ref().is_none_or(|starter| is_wide(&self.spans[starter.span]))
+            {
+                return starter;
+            }
         }
-        let born = process.start.born;
-        let earliest = match process.start.key.start_ticks {
-            0 => Time(born.0.saturating_sub(10 * TICK)),
-            ticks => Time(ticks.saturating_mul(TICK)).min(born),
+        let owner =
+            self.at_birth(runner, process.start.key.start_ticks, process.start.born, variables)?;
+        Some(Owner { is_ambiguous, ..owner })
+    }
+
+    /// The kernel's start time is coarse, so within its tick, what the process inherited decides.
+    pub(super) fn at_birth(
+        &self,
+        runner: &Runner,
+        ticks: u64,
+        at_latest: Time,
+        variables: &BTreeMap<String, String>,
+    ) -> Option<Owner> {
+        let (earliest, latest) = match ticks.saturating_mul(TICK) {
+            0 => (Time(at_latest.0.saturating_sub(10 * TICK)), at_latest),
+            start => (Time(start).min(at_latest), Time(start.saturating_add(TICK)).min(at_latest)),
         };
         let until = |time| runner.history.partition_point(|(changed, _)| *changed <= time);
-        let stretch = &runner.history[until(earliest).saturating_sub(1)..until(born)];
+        let stretch = &runner.history[until(earliest).saturating_sub(1)..until(latest)];
         let owners = || stretch.iter().rev().filter_map(|(_, owner)| owner.as_ref());
+        let fixture = variables.get(FIXTURE_VARIABLE).and_then(|key| runner.fixtures.get(key));
         let is_inherited = |owner: &&Owner| {
             let phase = format!("{:?}", owner.phase).to_lowercase();
-            inherited(TEST_VARIABLE) == Some(&format!("{} ({phase})", self.spans[owner.span].name))
+            variables.get(TEST_VARIABLE)
+                == Some(&format!("{} ({phase})", self.spans[owner.span].name))
         };
-        let named = owners().filter(is_inherited).max_by_key(|owner| owner.fixture.is_some());
-        let owner = named.or(stretch.last()?.1.as_ref())?;
-        Some(Owner { is_ambiguous, ..owner.clone() })
+        let named = owners().find(|owner| Some(&owner.span) == fixture);
+        let named =
+            named.or(owners().filter(is_inherited).max_by_key(|owner| owner.fixture.is_some()));
+        // With no test in its environment, it may be from before the first.
+        let is_early =
+            until(earliest) == 0 && !variables.contains_key(TEST_VARIABLE) && runner.is_pytest;
+        named.or_else(|| stretch.last().filter(|_| !is_early)?.1.as_ref()).cloned()
     }
 
     /// A process is not known as a runner until its first test, so what it and its descendants hold

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gputrace_format::{Phase, Time};
+use gputrace_format::Time;
 
 use super::ids::{BlockId, RunnerId};
-use super::{DeviceId, Facts, Ledger, Nature, Owner, ProcessId, SiteId, SpanId, SpanKind, Sweep};
+use super::{DeviceId, Facts, Ledger, Nature, ProcessId, SiteId, SpanId, SpanKind, Sweep};
 use crate::units::Bytes;
 
 pub struct Leftover {
@@ -19,6 +19,8 @@ pub struct Leftover {
     pub streak: usize,
     /// The open fixture whose value refers to it.
     pub kept_by: Option<SpanId>,
+    /// A frame of its test's exception refers to it.
+    pub is_in_traceback: bool,
     /// For a tensor in a mostly idle segment, that segment's size and its idle part.
     pub pins: Option<(Bytes, Bytes)>,
     /// For a rise in a pool's count, that pool.
@@ -44,8 +46,8 @@ pub struct Release {
     pub held: Time,
     /// A wide fixture was finishing, or might have been.
     pub with_fixture: bool,
-    /// The span after its own had not yet allocated in its call.
-    pub before_next_call: bool,
+    /// It was never freed, but went when its holder ended.
+    pub with_process: bool,
 }
 
 /// Each worker of a parallel run, and each card, warms up by itself. Contexts have no site.
@@ -101,6 +103,7 @@ impl Ledger {
             fate: Fate::Held,
             streak,
             kept_by,
+            is_in_traceback: false,
             pins,
             counted_in,
             explanation: None,
@@ -122,6 +125,7 @@ impl Ledger {
                 fate,
                 streak: 1,
                 kept_by: None,
+                is_in_traceback: false,
                 pins: None,
                 counted_in: self.counted_pools.get(&block).cloned(),
                 explanation: None,
@@ -134,23 +138,11 @@ impl Ledger {
     pub(super) fn seal_fates(&mut self, entries: &[(SpanId, usize)], last: ProcessId, held: Time) {
         for &(id, index) in entries {
             let runner = &self.runners[self.spans[id].runner];
-            let during = runner.owner();
-            let is_next = |owner: &&Owner| runner.previous == Some(id) && owner.span != id;
-            let before_next_call =
-                during.as_ref().filter(is_next).is_some_and(|owner| match owner.phase {
-                    Phase::Setup => true,
-                    // pytest lets go of a failure's traceback just after it announces the next call.
-                    Phase::Call => {
-                        self.spans[id].failed
-                            && !runner.call_has_allocated(&self.spans[owner.span], self)
-                    }
-                    Phase::Teardown => false,
-                });
             let release = Release {
                 at: self.now,
                 held,
+                with_process: self.processes[last].ended.is_some(),
                 with_fixture: runner.may_be_ending_fixture(),
-                before_next_call,
             };
             let leftover = &mut self.spans[id].leftovers[index];
             let process = &self.processes[last];

@@ -1,12 +1,13 @@
 //! What the plugin, the Python API and `gputrace mark` tell of a run. See `docs/format.md`.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use gputrace_format::Phase;
 use serde::{Deserialize, Serialize};
 
 use super::counted::Declared;
 use super::ids::RunnerId;
+use super::runner::Inside;
 use super::{Gap, Ledger, ProcessId, SpanKind};
 use crate::units::Bytes;
 
@@ -41,14 +42,18 @@ pub enum Mark {
     Sweep {
         cause: Option<Sweep>,
     },
-    /// The fixture's value refers to the blocks at these addresses.
+    /// The fixture's value refers to these addresses and pids.
     Keep {
         key: String,
-        addresses: Vec<u64>,
+        numbers: HashSet<u64>,
+    },
+    /// The frames of the test's exception refer to these addresses.
+    Traceback {
+        addresses: HashSet<u64>,
     },
     /// The blocks that were just judged at these addresses are held as `text` says.
     Explain {
-        addresses: Vec<u64>,
+        addresses: HashSet<u64>,
         text: String,
     },
     /// Memory that is allocated through a file with this in its path is an opaque pool's.
@@ -135,7 +140,8 @@ impl Ledger {
             (Mark::Leave, _) => drop(runner.inside.pop()),
             (Mark::FixtureEnd { key }, _) => {
                 if let Some(fixture) = runner.fixtures.remove(&key) {
-                    runner.inside.retain(|(_, span)| *span != Some(fixture));
+                    runner.inside.retain(|inside| inside.span != Some(fixture));
+                    self.spans[fixture].was_replaced = runner.phase == Some(Phase::Setup);
                     runner.closing.push(fixture);
                 }
             }
@@ -145,7 +151,8 @@ impl Ledger {
             }
             (Mark::Limit { bytes }, Some(test)) => self.spans[test].limit = Some(bytes),
             (Mark::Sweep { cause }, _) => runner.sweep = cause,
-            (Mark::Keep { key, addresses }, Some(_)) => self.keep(id, &key, &addresses),
+            (Mark::Keep { key, numbers }, Some(test)) => self.keep(test, &key, &numbers),
+            (Mark::Traceback { addresses }, Some(test)) => self.note_traceback(test, &addresses),
             (Mark::Explain { addresses, text }, _) => self.explain(id, &addresses, text.into()),
             (Mark::Pool { .. } | Mark::Count { .. }, _) => {}
             (Mark::Judge, _) => self.end_test(id, true),
@@ -174,7 +181,14 @@ impl Ledger {
                 }
             }
             (Mark::End { .. }, _) => self.end_test(id, true),
-            (Mark::Failed | Mark::Allow { .. } | Mark::Limit { .. } | Mark::Keep { .. }, None) => {}
+            (
+                Mark::Failed
+                | Mark::Allow { .. }
+                | Mark::Limit { .. }
+                | Mark::Keep { .. }
+                | Mark::Traceback { .. },
+                None,
+            ) => {}
         }
     }
 
@@ -189,37 +203,7 @@ impl Ledger {
                 span
             })
         });
-        self.runners[id].inside.push((name.into(), span));
-    }
-
-    fn explain(&mut self, id: RunnerId, addresses: &[u64], text: Arc<str>) {
-        let addresses: foldhash::HashSet<_> = addresses.iter().collect();
-        for span in self.runners[id].just_ended() {
-            let leftovers = self.spans[span].leftovers.iter_mut();
-            leftovers
-                .filter(|leftover| addresses.contains(&leftover.facts.address))
-                .for_each(|leftover| leftover.explanation = Some(text.clone()));
-        }
-    }
-
-    /// The test answers for the growth, and the fixture for giving it back.
-    fn keep(&mut self, id: RunnerId, key: &str, addresses: &[u64]) {
-        let runner = &self.runners[id];
-        let (Some(&fixture), Some(&test)) = (runner.fixtures.get(key), runner.open.first()) else {
-            return;
-        };
-        let addresses: foldhash::HashSet<_> = addresses.iter().collect();
-        let kept = self.spans[test].blocks.iter().filter(|block| {
-            self.blocks.all.get(block).is_some_and(|block| {
-                let is_own = self.processes[block.facts.process].identity() == runner.identity;
-                is_own
-                    && block.facts.in_use_on().is_some()
-                    && addresses.contains(&block.facts.address)
-            })
-        });
-        for block in kept.copied().collect::<Vec<_>>() {
-            self.spans[test].blocks.remove(&block);
-            self.note_leftover(test, block, Some(fixture));
-        }
+        let runner = &mut self.runners[id];
+        runner.inside.push(Inside { name: name.into(), span, depth: runner.open.len() });
     }
 }

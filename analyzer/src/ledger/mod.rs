@@ -8,6 +8,7 @@ mod counted;
 mod device;
 mod gap;
 mod ids;
+mod keeping;
 mod kv_caches;
 mod leftover;
 mod libraries;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use gputrace_format::{Boundary, Phase, Time};
 
 use super::ids::RunnerId;
-use super::{Identity, Ledger, Owner, ProcessId, Span, SpanId, SpanKind, Sweep};
+use super::{Identity, Ledger, Owner, ProcessId, SpanId, SpanKind, Sweep};
 
 #[derive(Default)]
 pub struct Runner {
     pub identity: Identity,
     pub ancestors: Vec<Identity>,
+    pub(super) is_pytest: bool,
     /// The plugin tells of its fixtures and outcomes.
     pub knows_scopes: bool,
     /// It judges each test as it ends, so no later event may excuse one.
@@ -29,9 +30,10 @@ pub struct Runner {
     /// The section that ended last.
     pub section: Option<SpanId>,
     pub(super) phase: Option<Phase>,
-    pub(super) call_began: Time,
+    /// The latest test to reach its call, whose exception pytest keeps until another does.
+    pub last_called: Option<SpanId>,
     /// The fixtures whose code is running, innermost last. A test's own fixture has no span.
-    pub(super) inside: Vec<(Arc<str>, Option<SpanId>)>,
+    pub(super) inside: Vec<Inside>,
     /// The open wide fixtures, by the plugin's key.
     pub(super) fixtures: BTreeMap<String, SpanId>,
     pub(super) sweep: Option<Sweep>,
@@ -41,11 +43,20 @@ pub struct Runner {
     pub(super) unfinished: Vec<SpanId>,
 }
 
+pub struct Inside {
+    pub name: Arc<str>,
+    pub span: Option<SpanId>,
+    /// How many spans were open as it began. A section beyond those is within it.
+    pub depth: usize,
+}
+
 impl Runner {
     pub fn owner(&self) -> Option<Owner> {
-        let wide = self.inside.iter().rev().find_map(|(_, span)| *span);
+        let innermost = self.inside.iter().rev().filter(|inside| inside.depth >= self.open.len());
+        let wide = innermost.filter_map(|inside| inside.span).next();
         let span = wide.or(self.open.last().copied()).or(self.import)?;
-        let fixture = self.inside.last().filter(|_| wide.is_none()).map(|(name, _)| name.clone());
+        let fixture =
+            self.inside.last().filter(|_| wide.is_none()).map(|inside| inside.name.clone());
         Some(Owner { span, phase: self.phase.unwrap_or(Phase::Call), fixture, is_ambiguous: false })
     }
 
@@ -59,13 +70,8 @@ impl Runner {
 
     pub(super) fn may_be_ending_fixture(&self) -> bool {
         let is_ending =
-            !self.closing.is_empty() || self.inside.iter().any(|(_, span)| span.is_some());
+            !self.closing.is_empty() || self.inside.iter().any(|inside| inside.span.is_some());
         self.phase == Some(Phase::Teardown) && (is_ending || !self.knows_scopes)
-    }
-
-    pub(super) fn call_has_allocated(&self, test: &Span, ledger: &Ledger) -> bool {
-        let newest = test.blocks.last().and_then(|block| ledger.blocks.all.get(block));
-        newest.is_some_and(|block| block.facts.born >= self.call_began)
     }
 }
 
@@ -92,18 +98,24 @@ impl Ledger {
         let Some(id) = self.runner_at(process, 0) else { return };
         let test = self.runners[id].open.first().copied();
         match (boundary, test) {
-            (Boundary::Setup { test }, _) => self.begin_test(id, test, Phase::Setup),
+            (Boundary::Setup { test }, _) => {
+                self.runners[id].is_pytest = true;
+                self.begin_test(id, test, Phase::Setup);
+            }
             (Boundary::Process { test }, None) => {
                 self.runners[id].is_isolated = true;
                 self.begin_test(id, test, Phase::Call);
                 self.runners[id].open.iter().for_each(|test| self.spans[*test].finished = true);
             }
             (Boundary::SessionEnd, _) => self.end_session(self.runners[id].identity),
-            (Boundary::Call, Some(_)) => {
-                (self.runners[id].phase, self.runners[id].call_began) =
-                    (Some(Phase::Call), self.now);
+            (Boundary::Call, Some(test)) => {
+                (self.runners[id].phase, self.runners[id].last_called) =
+                    (Some(Phase::Call), Some(test))
             }
-            (Boundary::Teardown, Some(_)) => self.runners[id].phase = Some(Phase::Teardown),
+            (Boundary::Teardown { failed }, Some(test)) => {
+                self.runners[id].phase = Some(Phase::Teardown);
+                self.spans[test].failed |= failed;
+            }
             (Boundary::TestEnd, Some(test)) => self.spans[test].finished = true,
             _ => {}
         }

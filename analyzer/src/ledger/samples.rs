@@ -51,7 +51,7 @@ pub struct Other {
     pub name: String,
     pub is_descendant: bool,
     pub peak: Bytes,
-    /// What was running when it was first seen, if only one test was.
+    /// What was running when it was born, if there is only one runner.
     pub during: Option<SpanId>,
 }
 
@@ -190,17 +190,24 @@ impl Ledger {
 
     fn note_other(&mut self, device: DeviceId, holder: &Holder, balance: &mut Balance) {
         let bytes = Bytes(holder.bytes.unwrap_or(0));
-        let (name, is_descendant) = match &holder.relation {
+        let (name, born) = match &holder.relation {
             Relation::Traced => return,
             Relation::Unmatched => return balance.unmatched += bytes,
-            Relation::Untraced { name } => (name.clone(), true),
+            Relation::Untraced { name, start_ticks } => (name.clone(), Some(*start_ticks)),
             Relation::Foreign { name } => {
                 balance.foreign += bytes;
-                (name.clone(), false)
+                (name.clone(), None)
             }
         };
-        let only = self.active.first().filter(|_| is_descendant && self.active.len() == 1);
-        let during = only.and_then(|runner| self.runners[*runner].owner()).map(|owner| owner.span);
+        let only = self
+            .active
+            .first()
+            .filter(|_| self.active.len() == 1)
+            .zip(born.filter(|ticks| *ticks != 0));
+        let starter = only.and_then(|(runner, ticks)| {
+            self.at_birth(&self.runners[*runner], ticks, self.now, &BTreeMap::new())
+        });
+        let (is_descendant, during) = (born.is_some(), starter.map(|owner| owner.span));
         let other = self.watch.others.entry((holder.pid, device)).or_insert(Other {
             name,
             is_descendant,

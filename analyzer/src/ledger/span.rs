@@ -52,7 +52,7 @@ pub struct Span {
     /// From 1, for tests of one name.
     pub attempt: u32,
     pub runner: RunnerId,
-    /// The test or section in which it began.
+    /// The span in which it began.
     pub within: Option<SpanId>,
     pub began: Time,
     pub ended: Option<Time>,
@@ -64,6 +64,8 @@ pub struct Span {
     pub failed: bool,
     /// Its runner's process ends with it.
     pub is_isolated: bool,
+    /// A fixture that ended to make way for itself with another parameter.
+    pub was_replaced: bool,
     pub allowed: Option<Bytes>,
     pub limit: Option<Bytes>,
     /// Its own allocations; and the same with its tensors in the place of PyTorch's segments.
@@ -100,7 +102,10 @@ impl Ledger {
             ..Figures::default()
         };
         let figures = self.devices.iter().map(|(id, device)| (id, now(device))).collect();
-        let within = self.runners[runner].open.last().copied();
+        let within = match kind {
+            SpanKind::Section { .. } => self.runners[runner].owner().map(|owner| owner.span),
+            _ => self.runners[runner].open.last().copied(),
+        };
         self.boundaries += 1;
         let attempt = match kind {
             SpanKind::Test => {

@@ -39,8 +39,10 @@ pub fn place(frame: &Frame) -> String {
 
 /// The verdict in a sentence.
 pub fn headline(report: &Report) -> String {
-    let (tests, processes) =
-        (count(report.tests.len(), "test"), count(report.processes.len(), "process"));
+    let (tests, processes) = (
+        count(report.tests.iter().filter(|test| test.within.is_none()).count(), "test"),
+        count(report.processes.len(), "process"),
+    );
     let scope =
         format!("{tests}, {processes}{}", if report.simulated { ", simulated GPU" } else { "" });
     let findings = report.findings.iter();

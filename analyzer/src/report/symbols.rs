@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use blazesym::helper::read_elf_build_id;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
+
+use object::read::{Object, ReadCache};
 
 use super::{Frame, Origin};
 use crate::ledger::{Module, ModuleRef, RawFrame, StackRef, Stacks, is_harness, is_users_python};
@@ -14,7 +15,7 @@ use crate::ledger::{Module, ModuleRef, RawFrame, StackRef, Stacks, is_harness, i
 const MAX_SOURCE_FILE: u64 = 4 << 20;
 const MAX_SOURCE_CHARACTERS: usize = 200;
 /// Native code under these paths is not the user's own.
-const INSTALLED: [&str; 9] = [
+const INSTALLED: [&str; 10] = [
     "/site-packages/",
     "/dist-packages/",
     "/lib/python3",
@@ -24,6 +25,7 @@ const INSTALLED: [&str; 9] = [
     "/usr/include/",
     "/usr/local/cuda",
     "/libcuda",
+    "/libgputrace",
 ];
 
 #[derive(Default)]
@@ -120,11 +122,13 @@ impl Symbols {
     }
 
     fn is_same_build(&self, module: &Module) -> bool {
-        let found = Path::new(&module.path)
+        let file = Path::new(&module.path)
             .is_file()
-            .then(|| read_elf_build_id(&module.path).ok())
-            .flatten();
-        let is_same = found.is_some_and(|id| id.as_deref().unwrap_or_default() == module.build_id);
+            .then(|| std::fs::File::open(&module.path).ok())
+            .flatten()
+            .map(ReadCache::new);
+        let found = file.as_ref().and_then(|file| object::File::parse(file).ok()?.build_id().ok());
+        let is_same = found.is_some_and(|id| id.unwrap_or_default() == module.build_id);
         if !is_same && module.path.starts_with('/') {
             self.unresolved.borrow_mut().insert(module.path.clone());
         }

@@ -63,10 +63,8 @@ fn message(builder: &Builder, found: &Finding) -> String {
             format!("{what}, left by {owner}; under {} does not fail.", settings.min_leak)
         }
         Reason::WarmUp => format!("{what}, added by {owner} to {host}, as a warm-up."),
-        Reason::UntilExit => format!("{what}, held by {owner} until the runner exits."),
-        Reason::Traceback => format!(
-            "{what} outlived {owner} in a failure's traceback, which is let go of before the next test's call."
-        ),
+        Reason::UntilExit => format!("{what}, held by {owner} to the end of the session."),
+        Reason::Traceback => format!("{what} outlived {owner} only in its failure's traceback."),
         Reason::Shared => {
             format!("{what}, kept by the shared process {process}; no one test is to blame.")
         }
@@ -190,6 +188,9 @@ fn fix(builder: &Builder, found: &Finding) -> Option<&'static str> {
     let is_abandoned = found.holders.keys().any(|holder| {
         ledger.processes[*holder].started_by.as_ref().map(|by| by.span) == found.span
     });
+    let starters =
+        found.holders.keys().filter_map(|holder| ledger.processes[*holder].started_by.as_ref());
+    let is_inherited = starters.into_iter().any(|by| ledger.spans[by.span].kind == SpanKind::Test);
     let is_fixtures = found.fixture.is_some()
         || found
             .span
@@ -200,6 +201,9 @@ fn fix(builder: &Builder, found: &Finding) -> Option<&'static str> {
         }
         Reason::Leak | Reason::ContextPile if !is_own && is_abandoned => {
             "shut the process down in a fixture finaliser or a `finally` block, and wait for it"
+        }
+        Reason::Leak if !is_own && is_inherited => {
+            "have that process free it before the test ends, or have the test that started it stop it"
         }
         Reason::Leak | Reason::Overgrown if !is_own => {
             "have that process free it before the test ends"

@@ -22,9 +22,11 @@ pub(super) fn find(ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     for (id, span) in ledger.spans.iter().filter(|(_, span)| span.kind == SpanKind::Test) {
         // A test with a process of its own loses nothing by that process's end.
         if span.ended.is_none() || !(span.finished || span.is_isolated) {
-            let sentence =
-                format!("The trace ends during {}, so what it left is not known.", span.name);
-            let fix = "if the run is over, find out what killed its runner; `gputrace run` also sees processes end";
+            let sentence = format!(
+                "{} did not finish within the trace, so what it left is not known.",
+                span.name
+            );
+            let fix = "let the run finish; if it is over, its runner was killed or interrupted";
             let pid = Some(ledger.runners[span.runner].identity.1.pid);
             findings.push(Finding { span: Some(id), pid, ..blind(sentence, fix) });
         }

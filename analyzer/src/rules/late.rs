@@ -1,7 +1,7 @@
 //! Another process gets a while to let go. Only a sighting after that while makes it a leak.
 
-use super::{Case, Finding, Item, Reason, accused};
-use crate::ledger::Fate;
+use super::{Case, Finding, Item, Reason, accused, warm_up};
+use crate::ledger::{Fate, Leftover};
 
 pub(super) fn apply(case: &Case, items: &mut [Item]) {
     for item in accused(items).filter(|item| !case.is_own(item.leftover)) {
@@ -15,7 +15,10 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
             .iter()
             .any(|holder| case.ledger.processes[*holder].start.domain == case.runner.identity.0);
         let outlived_session = case.span.session_ended.is_some_and(|end| leftover.outlived(end));
-        if outlived_wait || (outlived_session && (is_watched || leftover.release().is_some())) {
+        if outlived_wait
+            || went_with_host(case, leftover)
+            || (outlived_session && (is_watched || leftover.release().is_some()))
+        {
             continue;
         }
         match leftover.release() {
@@ -26,6 +29,21 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
             None => item.is_undecided = true,
         }
     }
+}
+
+/// A server that its fixture stopped, after further tests, did not let go by itself.
+fn went_with_host(case: &Case, leftover: &Leftover) -> bool {
+    let host = warm_up::host(case, leftover)
+        .flatten()
+        .filter(|host| *host != case.id)
+        .map(|host| &case.ledger.spans[host]);
+    let Some((host, release)) = host.zip(leftover.release()).filter(|_| !case.runner.is_gated)
+    else {
+        return false;
+    };
+    release.with_fixture
+        || (case.runner.knows_scopes
+            && host.ended.is_some_and(|ended| case.ended < ended && ended <= release.at))
 }
 
 /// Processes that were dead by the span's end, while the card still listed their memory.

@@ -35,7 +35,7 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
 fn lasts_until_exit(case: &Case) -> bool {
     match &case.span.kind {
         SpanKind::Import => true,
-        SpanKind::Fixture { scope } => scope == "session",
+        SpanKind::Fixture { scope } => scope == "session" && !case.span.was_replaced,
         _ => false,
     }
 }
@@ -49,10 +49,14 @@ fn is_shared(case: &Case, leftover: &Leftover) -> bool {
         || (!case.is_own(leftover) && case.settings.shared.iter().any(is_declared))
 }
 
-/// The gate has looked for itself. Without the plugin, any test may have failed.
+/// The gate has looked for itself. Otherwise a traceback goes at some collection of garbage, or if
+/// pytest keeps it as the last one, with the runner.
 fn may_be_traceback(case: &Case, leftover: &Leftover) -> bool {
-    (case.span.failed || !case.runner.knows_scopes)
+    let is_last = case.runner.last_called == Some(case.id)
+        && leftover.release().is_some_and(|release| !release.with_process);
+    let went = case.went_before_session_end(leftover) || is_last;
+    case.span.failed
         && !case.runner.is_gated
         && case.is_own(leftover)
-        && leftover.release().is_some_and(|release| release.before_next_call)
+        && (leftover.is_in_traceback || went)
 }

@@ -20,7 +20,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 # Outermost, so that output is not captured yet and no conftest has been imported.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, None]:
-    if options.wants_tracing(early_config.known_args_namespace) and not is_traced():
+    given = early_config.known_args_namespace
+    if launch.lacks_following(given) or (options.wants_tracing(given) and not is_traced()):
         launch.start_again_traced(early_config)
     yield
 
@@ -32,6 +33,10 @@ def pytest_configure(config: pytest.Config) -> None:
         if options.wants_tracing(config.option):
             launch.refuse(config)
         return
+    if launch.lacks_following(config.option):
+        raise pytest.UsageError(
+            "gputrace: this run is traced already; use `gputrace run --follow-exec`"
+        )
     # A session inside a session, as pytester makes, is a part of the outer one's test.
     if Collector.current is not None or config.option.help or config.option.collectonly:
         return

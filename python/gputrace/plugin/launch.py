@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,12 @@ from gputrace.plugin import options
 
 _TRIED = "GPUTRACE_RELAUNCHED"
 _trouble = pytest.StashKey[str]()
+
+
+def lacks_following(given: Namespace) -> bool:
+    """The library reads that setting only as a program starts."""
+    is_on = os.environ.get("GPUTRACE_FOLLOW_EXEC", "0").lower() in ("1", "true", "yes", "on")
+    return "follow-exec" in options.flags(given) and not is_on
 
 
 def start_again_traced(config: pytest.Config) -> None:

@@ -12,7 +12,8 @@ import pytest
 
 from gputrace._binary import GputraceError, parse_size
 from gputrace._collector import Collector
-from gputrace._shim import mark
+from gputrace._marks import mark
+from gputrace._pools import count_pools
 from gputrace.plugin import options
 
 _FIXTURE_VARIABLE = "GPUTRACE_FIXTURE"
@@ -45,6 +46,7 @@ class Scopes:
         if getpid() != self._pid:
             self._pid = getpid()
             self._announce(isolated=True)
+        count_pools()
         if self._collector.table:
             self._collector.ask("sample")
         # A fixture that saved the environment may have put it back.
