@@ -74,7 +74,7 @@ def test_the_same_with_no_plugin_and_in_a_spawned_child(lab):
         def test_keeps(): pools[0].apply(keep)
     """).succeeded()
     leak = only(failing(run))
-    assert (leak.test, leak.bytes, leak.site.function) == ("test_suite.py::test_keeps", 512 * MIB, "keep")
+    assert (leak.test, leak.bytes, leak.site.function) == ("test_suite.py::test_keeps", 512 * MIB, "empty")
     assert leak.pid != run.test("test_keeps").pid
 
 
@@ -183,7 +183,7 @@ def test_an_abandoned_engine_is_judged_whole_and_an_idle_cache_that_starves_is_n
         def test_retries(): empty(600 * MIB), empty(1), empty(900 * MIB // 4)
         def test_starved(): empty(4 * GIB)
     """)
-    assert [(leak.test[15:], leak.bytes / GIB) for leak in failing(run)] == [("test_abandons", 5), ("test_abandons", 1)]
+    assert [(leak.test[15:], leak.bytes / GIB) for leak in failing(run)] == [("test_abandons", 6)]
     starving = only(finding for finding in run.findings("cached") if finding.reason == "starving")
     assert (starving.test[15:], only(starving.holders).bytes, starving.pid) == ("test_starved", 5 * GIB, failing(run)[0].pid)
     refusals = run.process(run.test("test_starved").pid).failed_calls

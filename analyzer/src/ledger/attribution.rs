@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_format::run_directory::{FIXTURE_VARIABLE, TEST_VARIABLE};
 use gputrace_format::Time;
+use gputrace_format::run_directory::{FIXTURE_VARIABLE, TEST_VARIABLE};
 
 use super::ids::RunnerId;
 use super::{Ledger, Owner, Process, ProcessId, Runner, Span, SpanKind};

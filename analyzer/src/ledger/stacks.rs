@@ -152,7 +152,10 @@ frames.iter().any(|frame| matches!(frame, Frame::Native { module, address } if m
         }
         // One Python line can reach several allocators, such as PyTorch's and cuBLAS's own.
         let native = frames.iter().take_while(|frame| frame.python_file().is_none());
-        let allocator = native.take(ALLOCATOR_FRAMES).cloned();
+        // PyTorch's own frames differ by operator, which would make a model many sites.
+        let allocator = native
+            .take(if library == Some(Library::PyTorch) { 0 } else { ALLOCATOR_FRAMES })
+            .cloned();
         let allocator: Vec<_> =
             allocator.chain(is_torch_workspace.then_some(RawFrame::Generated)).collect();
         let site = self.site([&allocator[..], &lines].concat());

@@ -35,11 +35,9 @@ pub fn finding(finding: &Finding, callers: usize) -> Vec<String> {
         lines.extend(outer.take(callers).map(|frame| format!("called from {}", place(frame))));
     }
     lines.extend(finding.fix.iter().map(|fix| format!("fix: {fix}")));
-    let first = format!(
-        "{:5} {}",
-        label(finding.kind).to_uppercase(),
-        finding.message.trim_end_matches('.')
-    );
+    let heading =
+        if finding.kind == Kind::Leak && !finding.fails { "note" } else { label(finding.kind) };
+    let first = format!("{:5} {}", heading.to_uppercase(), finding.message.trim_end_matches('.'));
     [first]
         .into_iter()
         .chain(lines.into_iter().map(|line| format!("{INDENT}{line}")))
