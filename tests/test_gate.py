@@ -307,7 +307,9 @@ def test_letting_go_of_a_traceback_closes_no_generator_that_is_still_in_use(lab)
 
 @pytest.mark.parametrize("mode", ["plugin", "bare_pytest"])
 @pytest.mark.parametrize("after", ["", "def test_next(): pass"], ids=["last", "followed"])
-def test_without_the_gate_a_failed_test_is_blamed_only_for_what_its_traceback_lacks(lab, mode, after):
+def test_without_the_gate_a_failed_test_is_blamed_only_for_what_its_traceback_lacks(
+    lab, mode, after
+):
     code = f"""{TENSOR}
         def test_fails():
             tensor = Tensor(8 * MIB)
@@ -316,7 +318,10 @@ def test_without_the_gate_a_failed_test_is_blamed_only_for_what_its_traceback_la
         {after}
     """
     run = getattr(lab, mode)(code, *(["--gputrace"] if mode == "plugin" else []))
-    assert run.reasons() == [("outlived-scope", "test_fails", 2 * MIB), ("traceback", "test_fails", 8 * MIB)]
+    assert run.reasons() == [
+        ("outlived-scope", "test_fails", 2 * MIB),
+        ("traceback", "test_fails", 8 * MIB),
+    ]
 
 
 def test_a_process_that_a_wide_fixture_starts_on_first_use_is_the_fixtures(lab):

@@ -80,7 +80,10 @@ def test_a_traceback_that_held_memory_is_named_within_the_tests_own_failure(lab)
     run = lab.gate(SUITE.replace("gc.freeze()", "pass") + "def test_fails(): fail()", "-k", "fails")
     assert run.outcomes() == [("FAILED", "test_fails")]
     failure = run.out.partition("= FAILURES =")[2].partition("= gputrace =")[0]
-    assert "8.00 MiB on GPU 0 outlived test_suite.py::test_fails only in its failure's traceback" in failure
+    assert (
+        "8.00 MiB on GPU 0 outlived test_suite.py::test_fails only in its failure's traceback"
+        in failure
+    )
 
 
 ARENA = """
@@ -109,7 +112,10 @@ def test_a_declared_pool_is_cached_and_its_tests_are_judged_by_its_count(lab, fl
         def test_last(model): pass
     """
     run = lab.plugin(code, *flags)
-    assert run.reasons() == [("opaque-pool", "test_grows", GIB), ("outlived-scope", "test_keeps", 64 * MIB)]
+    assert run.reasons() == [
+        ("opaque-pool", "test_grows", GIB),
+        ("outlived-scope", "test_keeps", 64 * MIB),
+    ]
     assert "by Arena's own count of the bytes in use" in run.out
 
 
@@ -136,5 +142,8 @@ def test_a_known_pool_is_no_leak_unless_its_process_is_abandoned(lab, path, name
         def test_own(): eval(GROW)
         def test_abandons(): Worker().ask(GROW)
     """)
-    assert run.reasons() == [("opaque-pool", "test_own", 64 * MIB), ("outlived-scope", "test_abandons", 64 * MIB)]
+    assert run.reasons() == [
+        ("opaque-pool", "test_own", 64 * MIB),
+        ("outlived-scope", "test_abandons", 64 * MIB),
+    ]
     assert f"{name}'s pool" in run.findings("cached")[0].message

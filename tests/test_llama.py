@@ -17,7 +17,9 @@ def model(lab):
 
 @pytest.mark.slow
 def test_a_context_that_stays_full_is_one_finding_in_plain_words(lab, model):
-    lab.write("test_chat.py", f"""
+    lab.write(
+        "test_chat.py",
+        f"""
         import pytest
         from llama_cpp import Llama
         @pytest.fixture(scope="module")
@@ -27,17 +29,28 @@ def test_a_context_that_stays_full_is_one_finding_in_plain_words(lab, model):
         @pytest.mark.parametrize("round", range(3))
         def test_victim(llm, round): llm.eval([5] * 512)
         def test_resets(llm): llm.reset(), llm.eval([5] * 512)
-    """)
+    """,
+    )
     command = [outside.llama() / "bin" / "python", "-m", "pytest", "-q", "-rf"]
     run = lab.preloaded(*command)
     assert run.outcomes() == lab.untraced(*command).outcomes()
     assert len(run.outcomes()) == 4
     full = only(run.report.findings)
-    assert (full.kind, full.fails, short(full.test), full.site.function) == ("pool-full", False, "test_long", "test_long")
+    assert (full.kind, full.fails, short(full.test), full.site.function) == (
+        "pool-full",
+        False,
+        "test_long",
+        "test_long",
+    )
     assert full.message.endswith("it holds 612 of 1024 tokens, and a batch of 512 did not fit.")
     assert (full.full_pool.failed_calls, len(full.full_pool.failed_tests)) == (4, 4)
     check = lab.gputrace("check", run.directory).succeeded()
-    for part in ["POOL-FULL", "filled by test_chat.py::test_long", "4 calls failed since", "reset()"]:
+    for part in [
+        "POOL-FULL",
+        "filled by test_chat.py::test_long",
+        "4 calls failed since",
+        "reset()",
+    ]:
         assert part in check.out
 
 
@@ -51,7 +64,9 @@ def test_a_context_that_stays_full_is_one_finding_in_plain_words(lab, model):
     ],
     ids=["halved", "cleared", "stuck"],
 )
-def test_a_linked_program_is_followed_and_a_retry_that_fits_is_no_finding(lab, model, batches, results, found):
+def test_a_linked_program_is_followed_and_a_retry_that_fits_is_no_finding(
+    lab, model, batches, results, found
+):
     prefix = outside.llama()
     libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama", "-lggml"]
     program = lab.compile("llama_client.c", f"-I{prefix}/include", *libraries)
@@ -62,7 +77,9 @@ def test_a_linked_program_is_followed_and_a_retry_that_fits_is_no_finding(lab, m
 
 
 @pytest.mark.parametrize(("build", "found"), [("-DNEW", [(6, 3)]), ("-DOLD", [])])
-def test_opaque_batches_are_counted_and_a_build_that_we_do_not_know_is_left_alone(lab, build, found):
+def test_opaque_batches_are_counted_and_a_build_that_we_do_not_know_is_left_alone(
+    lab, build, found
+):
     run = lab.python(f"""
         assert not hasattr(ctypes.CDLL(None), "llama_decode")
         llama, results = ctypes.CDLL("{lab.compile("llama_like.c", "-shared", build)}"), []

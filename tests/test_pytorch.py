@@ -14,7 +14,11 @@ HEAD = """
         def empty(size): return torch.empty(size, dtype=torch.uint8, device="cuda")
         kept = {}
 """
-ALLOCATORS = {"native": "", "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
+ALLOCATORS = {
+    "native": "",
+    "expandable": "expandable_segments:True",
+    "async": "backend:cudaMallocAsync",
+}
 SETUPS = pytest.mark.parametrize(
     ("release", "allocator"),
     [
@@ -40,7 +44,10 @@ def test_only_the_test_that_keeps_a_tensor_is_blamed(lab, release, allocator):
     run = lab.gate(GROW_THEN_KEEP, "--gputrace-table")
     assert run.outcomes() == [("FAILED", "test_keeps")]
     leak = only(failing(run))
-    assert (leak.bytes, leak.site.source) == (512 * MIB, 'kept["logits"] = torch.empty(128, MIB, device="cuda")')
+    assert (leak.bytes, leak.site.source) == (
+        512 * MIB,
+        'kept["logits"] = torch.empty(128, MIB, device="cuda")',
+    )
     assert leak.held_by == ["kept by test_suite.kept['logits'], a float32[128, 1048576] tensor"]
     assert leak.held_by[0] in run.out.partition("= gputrace =")[0]
     assert [test.peak_bytes for test in run.report.tests] == [2 * GIB, 512 * MIB, GIB]
@@ -74,7 +81,11 @@ def test_the_same_with_no_plugin_and_in_a_spawned_child(lab):
         def test_keeps(): pools[0].apply(keep)
     """).succeeded()
     leak = only(failing(run))
-    assert (leak.test, leak.bytes, leak.site.function) == ("test_suite.py::test_keeps", 512 * MIB, "empty")
+    assert (leak.test, leak.bytes, leak.site.function) == (
+        "test_suite.py::test_keeps",
+        512 * MIB,
+        "empty",
+    )
     assert leak.pid != run.test("test_keeps").pid
 
 
@@ -103,18 +114,26 @@ def test_figures_equal_pytorchs_own_over_a_random_workload(lab, release, allocat
     """)
     cards = [only(test.devices) for test in run.report.tests]
     ours = [
-        [at[field] for at in (card.pytorch_after, card.pytorch_peak) for field in ("allocated_bytes", "reserved_bytes")]
+        [
+            at[field]
+            for at in (card.pytorch_after, card.pytorch_peak)
+            for field in ("allocated_bytes", "reserved_bytes")
+        ]
         for card in cards
     ]
     assert ours == run.said.stats
     assert len({tuple(figures) for figures in ours}) == 8
-    assert sum(site.held_bytes for site in run.process().tensor_sites or run.process().sites) == ours[-1][0]
+    assert (
+        sum(site.held_bytes for site in run.process().tensor_sites or run.process().sites)
+        == ours[-1][0]
+    )
 
 
 @pytest.mark.driver
 def test_a_model_that_a_fixture_forgets_is_one_leak_with_its_holder(lab):
     lab.use_torch()
-    run = lab.gate("""
+    run = lab.gate(
+        """
         import gc, torch, transformers
         MODELS = {}
         @pytest.fixture(scope="module")
@@ -127,10 +146,14 @@ def test_a_model_that_a_fixture_forgets_is_one_leak_with_its_holder(lab):
             say(allocated=torch.cuda.memory_allocated())
             return built
         def test_uses(model): assert model.lm_head.weight.is_cuda
-    """, "-s")
+    """,
+        "-s",
+    )
     leak = only(failing(run))
     assert (leak.fixture, leak.bytes, leak.allocations > 200) == ("model", run.said.allocated, True)
-    holder = f"kept by test_suite.MODELS['tiny'], a LlamaForCausalLM with {leak.allocations} tensors"
+    holder = (
+        f"kept by test_suite.MODELS['tiny'], a LlamaForCausalLM with {leak.allocations} tensors"
+    )
     assert leak.held_by == [f"{holder}, the largest float32[32000, 256]"]
 
 
@@ -169,7 +192,10 @@ def test_graph_pools_and_a_pluggable_allocator_that_sleeps_count_once(lab):
     """)
     physical = [only(test.devices).after_bytes // (16 * MIB) * 16 for test in run.report.tests]
     assert physical == [1024, 0, 1024, 1088]
-    assert [(leak.test, leak.bytes // MIB) for leak in failing(run) if leak.bytes >= MIB] == [("load", 1024), ("capture", 64)]
+    assert [(leak.test, leak.bytes // MIB) for leak in failing(run) if leak.bytes >= MIB] == [
+        ("load", 1024),
+        ("capture", 64),
+    ]
 
 
 def test_an_abandoned_engine_is_judged_whole_and_an_idle_cache_that_starves_is_named(lab):
@@ -185,9 +211,15 @@ def test_an_abandoned_engine_is_judged_whole_and_an_idle_cache_that_starves_is_n
     """)
     assert [(leak.test[15:], leak.bytes / GIB) for leak in failing(run)] == [("test_abandons", 6)]
     starving = only(finding for finding in run.findings("cached") if finding.reason == "starving")
-    assert (starving.test[15:], only(starving.holders).bytes, starving.pid) == ("test_starved", 5 * GIB, failing(run)[0].pid)
+    assert (starving.test[15:], only(starving.holders).bytes, starving.pid) == (
+        "test_starved",
+        5 * GIB,
+        failing(run)[0].pid,
+    )
     refusals = run.process(run.test("test_starved").pid).failed_calls
-    assert [(call.call, call.bytes) for call in refusals if not call.retried] == [("PyTorch", 4 * GIB)]
+    assert [(call.call, call.bytes) for call in refusals if not call.retried] == [
+        ("PyTorch", 4 * GIB)
+    ]
 
 
 HOOK = "ctypes.CDLL(None)._ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
@@ -196,8 +228,18 @@ HOOK = "ctypes.CDLL(None)._ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 @pytest.mark.parametrize(
     ("trouble", "env", "verdict", "words"),
     [
-        (f"{HOOK}(8, 512, 0, 0, 1)", {}, "incomplete", "added up to 512 bytes where PyTorch counted 0"),
-        ("any(empty(1) is None for _ in range(40_000))", {"GPUTRACE_TENSOR_MIB": 1}, "incomplete", "filled their share"),
+        (
+            f"{HOOK}(8, 512, 0, 0, 1)",
+            {},
+            "incomplete",
+            "added up to 512 bytes where PyTorch counted 0",
+        ),
+        (
+            "any(empty(1) is None for _ in range(40_000))",
+            {"GPUTRACE_TENSOR_MIB": 1},
+            "incomplete",
+            "filled their share",
+        ),
         ("pass", {"GPUTRACE_TENSOR_MIB": 0}, "clean", "PyTorch did not tell of its tensors"),
     ],
     ids=["disagrees", "too-many", "absent"],
@@ -226,5 +268,11 @@ def test_simulate_runs_pytorch_and_a_forked_loader_frees_nothing_of_its_parents(
         os.wait(), os._exit(0)
     """)
     run = lab.run(sys.executable, "main.py", flags=["--simulate", "24GB"]).succeeded()
-    assert (run.report.verdict, only(run.report.processes).tensor_sites[0].held_bytes) == ("clean", 8 * MIB)
-    assert "8.00 MiB on GPU 0 in 1 tensor: main.py:3 in empty" in lab.gputrace("report", run.directory).out
+    assert (run.report.verdict, only(run.report.processes).tensor_sites[0].held_bytes) == (
+        "clean",
+        8 * MIB,
+    )
+    assert (
+        "8.00 MiB on GPU 0 in 1 tensor: main.py:3 in empty"
+        in lab.gputrace("report", run.directory).out
+    )

@@ -145,13 +145,16 @@ def test_the_library_needs_only_the_c_runtime_and_exports_no_stray_name(lab):
         line.split()[-1]
         for line in lab.untraced("nm", "-D", "--defined-only", library()).out.splitlines()
     ]
-    others = {name for name in exported if not name.startswith(("cu", "exec", "posix_spawn", "llama_", "_ZN3c10", "gputrace_"))}
+    others = {
+        name
+        for name in exported
+        if not name.startswith(("cu", "exec", "posix_spawn", "llama_", "_ZN3c10", "gputrace_"))
+    }
     assert others == {
         "close",
         "dlsym",
         "dlvsym",
         "fexecve",
-        
         "kill",
         "popen",
         "setenv",

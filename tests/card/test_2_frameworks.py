@@ -139,5 +139,8 @@ def test_cupy_is_judged_by_its_own_count(lab):
         def test_keeps(): kept.append(cupy.zeros(256 * MIB, "u1"))
     """)
     assert run.outcomes() == [("FAILED", "test_keeps")], run
-    assert run.reasons() == [("opaque-pool", "test_grows_the_pool", GIB), ("outlived-scope", "test_keeps", GIB // 4)]
+    assert run.reasons() == [
+        ("opaque-pool", "test_grows_the_pool", GIB),
+        ("outlived-scope", "test_keeps", GIB // 4),
+    ]
     assert "kept by test_suite.kept[0]" in run.out

@@ -34,7 +34,16 @@ def from_pypi(*requirements):
     """A folder for PYTHONPATH."""
     with _installing("-".join([sys.implementation.cache_tag, *requirements])) as (folder, is_new):
         if is_new:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir", "--target", folder]
+            pip = [
+                sys.executable,
+                "-m",
+                "pip",
+                "install",
+                "--quiet",
+                "--no-cache-dir",
+                "--target",
+                folder,
+            ]
             subprocess.run([*pip, *requirements], check=True)
     return folder
 

@@ -15,7 +15,11 @@ model.add_layer_norm_rms_eps(1e-5), model.add_rope_dimension_count(WIDTH // HEAD
 model.add_tokenizer_model("llama"), model.add_token_list(TOKENS)
 model.add_token_scores([0.0] * len(TOKENS)), model.add_token_types([2, 3, 3] + [6] * 256)
 
-shapes = {"token_embd": (len(TOKENS), WIDTH), "output": (len(TOKENS), WIDTH), "output_norm": (WIDTH,)}
+shapes = {
+    "token_embd": (len(TOKENS), WIDTH),
+    "output": (len(TOKENS), WIDTH),
+    "output_norm": (WIDTH,),
+}
 shapes |= {f"blk.0.attn_{part}": (WIDTH, WIDTH) for part in ("q", "k", "v", "output")}
 shapes |= {f"blk.0.{part}_norm": (WIDTH,) for part in ("attn", "ffn")}
 shapes |= {f"blk.0.ffn_{part}": (HIDDEN, WIDTH) for part in ("gate", "up")}

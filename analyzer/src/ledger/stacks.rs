@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gputrace_format::{CodeId, Frame, ModuleId, StackId};
 
 use super::{Library, ModuleRef, SiteId, StackRef, Table};
@@ -73,7 +73,17 @@ impl Definitions {
 pub fn is_users_python(file: &str) -> bool {
     let elsewhere =
         ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
-    !elsewhere.iter().any(|part| file.contains(part)) && !file.ends_with("/bin/pytest")
+    // PyTorch is often built from source, outside any folder of packages.
+    let pytorch = [
+        "/torch/_",
+        "/torch/nn/",
+        "/torch/cuda/",
+        "/torch/autograd/",
+        "/torch/optim/",
+        "/torch/utils/",
+    ];
+    !elsewhere.iter().chain(&pytorch).any(|part| file.contains(part))
+        && !file.ends_with("/bin/pytest")
 }
 
 /// Whether a Python file belongs to a test runner, outside which no frame says anything of a site.
@@ -138,7 +148,10 @@ frames.iter().any(|frame| matches!(frame, Frame::Native { module, address } if m
         let python = |keep: fn(&str) -> bool| -> Vec<RawFrame> {
             let files = frames.iter().filter_map(|frame| Some((frame, frame.python_file()?)));
             let inside = files.take_while(|(_, file)| !is_harness(file));
-            inside.filter(|(_, file)| keep(file)).map(|(frame, _)| frame.clone()).collect()
+            // Recursion makes no new site.
+            let mut seen = HashSet::default();
+            let lines = inside.filter(|(frame, file)| keep(file) && seen.insert(*frame));
+            lines.map(|(frame, _)| frame.clone()).collect()
         };
         let library = self.library_of(&frames);
         let mut lines = python(is_users_python);
