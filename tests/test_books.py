@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+
 from harness import GIB, MIB, PROGRAMS
 from harness.lab import only
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+
 from harness import GIB, ROOT
 from harness.lab import NO_PLUGIN, PYTEST, is_running, library, only, parse, wait_until
 

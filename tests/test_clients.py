@@ -1,6 +1,7 @@
 """Real clients, unchanged. What each holds in the ledger is what the simulator's books say."""
 
 import pytest
+
 from harness import MIB, outside
 from harness.lab import only
 

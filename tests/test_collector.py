@@ -1,11 +1,15 @@
 """The collector's life, and the reconciliation of the ledger with the card."""
 
+import contextlib
 import os
+import socket
 import sys
+from pathlib import Path
 
 import pytest
+
 from harness import GIB, MIB
-from harness.lab import ON_CARD, is_running, only, wait_until
+from harness.lab import BINARY, ON_CARD, is_running, only, wait_until
 
 CONTEXT = 512 * MIB
 # Long enough for two samples.
@@ -158,34 +162,39 @@ def test_if_it_dies_the_tests_go_on_and_the_report_says_so(lab, signal):
     assert ("outlived-scope", "test_leak", 8 * MIB) in run.reasons()
 
 
-ASKS = """
-import socket, sys
-link = socket.socket(socket.AF_UNIX)
-link.connect("\\\\0" + sys.argv[1])
-try:
-    link.sendall(sys.argv[2].encode() + b"\\\\n")
-    print(link.recv(99))
-except ConnectionError:
-    print(b"")
-"""
+def collectors_sockets(directory):
+    """The names of the collector's local sockets, and how many sockets it has in all."""
+    pid = int(only(directory.glob("collector-*")).name.split("-")[1])
+    files = [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
+    inodes = {file.rpartition("[")[2][:-1] for file in files if "socket:" in file}
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return [row[7] for row in rows if row[6] in inodes], len(inodes)
 
 
-def test_it_listens_only_on_a_local_socket_and_drops_a_bad_request(lab):
-    run = lab.run(
-        sys.executable,
-        lab.script(f"""
-import glob
-from pathlib import Path
-files = map(os.path.realpath, glob.glob(f"/proc/{{{COLLECTOR_PID}}}/fd/*"))
-sockets = [file.rpartition("[")[2][:-1] for file in files if "socket:" in file]
-local = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-local = [row for row in local if row[6] in sockets]
-assert len(local) == len(set(sockets)) > 0
-def ask(request, **options):
-    command = [sys.executable, "-c", '''{ASKS}''', local[0][7][1:], request]
-    return subprocess.check_output(command, text=True, **options).strip()
-say(bad=ask("nonsense"), good=ask('{{"ask": "sample"}}'))
-"""),
-    ).succeeded()
-    assert run.said == {"bad": "b''", "good": "b'{}\\n'"}
-    assert run.directory.stat().st_mode & 0o077 == 0
+def ask(name, request):
+    with socket.socket(socket.AF_UNIX) as link, contextlib.suppress(ConnectionError):
+        link.connect("\0" + name[1:]), link.sendall(request + b"\n")
+        return link.recv(99)
+    return b""
+
+
+@pytest.fixture
+def listening(lab):
+    with lab.background(BINARY, "run", "--dir", "run", "sh", "-c", "echo; cat"):
+        names, count = collectors_sockets(lab.path / "run")
+        assert len(names) == count
+        yield names[0]
+
+
+def test_it_listens_only_on_a_local_socket_and_drops_a_bad_request(lab, listening):
+    assert [ask(listening, b"nonsense"), ask(listening, b'{"ask": "sample"}')] == [b"", b"{}\n"]
+    assert (lab.path / "run").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_it_answers_no_other_user(listening):
+    os.seteuid(65534)
+    try:
+        assert ask(listening, b'{"ask": "sample"}') == b""
+    finally:
+        os.seteuid(0)

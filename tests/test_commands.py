@@ -9,6 +9,7 @@ from pathlib import Path
 
 import html5lib
 import pytest
+
 from harness import MIB
 from harness.lab import BINARY, library, only, parse, wait_until
 

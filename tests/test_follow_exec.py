@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from harness import MIB
 from harness.lab import library
 

@@ -1,6 +1,7 @@
 """`pytest --gputrace-fail`. The harness checks each verdict against a later `gputrace check`."""
 
 import pytest
+
 from harness import GIB, MIB, ROOT
 from harness.lab import only
 
@@ -37,15 +38,9 @@ def test_a_suite_of_sound_tests_raises_no_alarm(lab, workers, release):
         run = lab.gate(None, ROOT / "tests" / "suites" / "test_sound.py", *workers, wait=10)
     run.succeeded()
     assert run.report.verdict == "clean"
-    assert {reason for reason, _, _ in run.reasons()} == {
-        "foreign",
-        "late",
-        "warm-up",
-        "until-exit",
-        "cycle",
-        "small",
-        "cache",
-    }
+    listed = {"cache", "cycle", "foreign", "late", "small", "until-exit", "warm-up"}
+    # A killed engine may or may not be gone by its test's end.
+    assert {reason for reason, _, _ in run.reasons()} - {"slow-return"} == listed
     assert only(run.findings("foreign")).bytes == 5 * GIB + 512 * MIB
 
 
@@ -317,7 +312,8 @@ def test_without_the_gate_a_failed_test_is_blamed_only_for_what_its_traceback_la
             assert not tensor
         {after}
     """
-    run = getattr(lab, mode)(code, *(["--gputrace"] if mode == "plugin" else []))
+    # That plugin keeps each failure's traceback for good, which the library alone calls a leak.
+    run = getattr(lab, mode)(code, "--gputrace" if mode == "plugin" else "-pno:rerunfailures")
     assert run.reasons() == [
         ("outlived-scope", "test_fails", 2 * MIB),
         ("traceback", "test_fails", 8 * MIB),
@@ -370,3 +366,17 @@ def test_growth_that_only_its_fixtures_end_releases_is_not_late(lab):
         def test_last(server): pass
     """
     assert lab.plugin(code, "--gputrace").reasons() == [("overgrown", "test_grows", 40 * GIB)]
+
+
+def test_a_huge_id_and_very_many_blocks_fit_in_the_log(lab):
+    run = lab.gate("""
+        @pytest.fixture(scope="module")
+        def cache():
+            yield (addresses := [])
+            for address in addresses: free(address)
+        @pytest.mark.parametrize("text", [0], ids=["x" * 600_000])
+        def test_warms_up(cache, text): cache.extend(alloc(256) for _ in range(50_000))
+        def test_last(cache): pass
+    """)
+    assert run.succeeded().report.verdict == "clean"
+    assert (len(run.report.tests[0].id), run.report.tests[0].leaked_bytes) == (16_384, 256 * 50_000)

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 import tomli
+
 from harness import ROOT, outside
 from harness.hooks import hooked_names, hooks
 

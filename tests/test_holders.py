@@ -45,7 +45,8 @@ def hold():
 def fail():
     block = Block()
     raise KeyError
-kept, errors, slotted, remember, stream, ready = {}, [], Slotted(), recorder(), produce(), threading.Event()
+kept, errors, slotted = {}, [], Slotted()
+remember, stream, ready = recorder(), produce(), threading.Event()
 hidden = [Hostile()]
 @pytest.fixture(autouse=True)
 def frozen():
@@ -58,7 +59,7 @@ class TestSelf:
 
 def test_the_gate_gives_the_shortest_path_on_a_frozen_heap_and_keeps_nothing(lab):
     tests = "".join(f"def test_{name}(): {deed}\n" for name, (deed, _) in HOLDERS.items())
-    last = "def test_nothing_is_kept():\n    gone = weakref.ref(kept['a'][1]); kept.clear(); assert not gone()"
+    last = "def test_gone(): ref = weakref.ref(kept['a'][1]); kept.clear(); assert not ref()"
     run = lab.gate(SUITE + tests + last)
     expected = {f"test_{name}": [f"kept by {path}"] for name, (_, path) in HOLDERS.items()}
     expected["test_self"] = ["kept by self.block.address"]
@@ -120,7 +121,11 @@ def test_a_declared_pool_is_cached_and_its_tests_are_judged_by_its_count(lab, fl
 
 
 def test_a_count_that_raises_is_a_warning(lab):
-    code = "import gputrace\ngputrace.declare_pool('A', '/a.py', lambda: 1 / 0)\ndef test_one(): start()"
+    code = """
+        import gputrace
+        gputrace.declare_pool("A", "/a.py", lambda: 1 / 0)
+        def test_one(): start()
+    """
     assert "cannot count the pool A" in lab.gate(code, "-Werror", "-s").succeeded().out
 
 

@@ -23,7 +23,8 @@ def test_a_context_that_stays_full_is_one_finding_in_plain_words(lab, model):
         import pytest
         from llama_cpp import Llama
         @pytest.fixture(scope="module")
-        def llm(): return Llama("{model}", n_ctx=1024, n_batch=512, n_threads=1, n_threads_batch=1, verbose=False)
+        def llm():
+            return Llama("{model}", n_ctx=1024, n_batch=512, n_threads=1, n_threads_batch=1)
         def test_short(llm): llm.eval([5] * 100)
         def test_long(llm): llm.eval([5] * 1312)
         @pytest.mark.parametrize("round", range(3))

@@ -4,6 +4,7 @@ import signal
 import sys
 
 import pytest
+
 from harness import MIB
 from harness.lab import only
 

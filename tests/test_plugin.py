@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+
 from harness import MIB
 from harness.lab import PYTEST, library, only
 

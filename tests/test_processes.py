@@ -4,6 +4,7 @@ import signal
 import sys
 
 import pytest
+
 from harness import GIB, MIB
 from harness.lab import library, only, parse
 

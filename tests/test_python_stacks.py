@@ -2,6 +2,7 @@ import shutil
 import sys
 
 import pytest
+
 from harness import MIB, outside
 from harness.lab import only
 

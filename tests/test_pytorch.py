@@ -107,7 +107,7 @@ def test_figures_equal_pytorchs_own_over_a_random_workload(lab, release, allocat
                         torch.cuda.synchronize(), torch.cuda.empty_cache()
                 torch.cuda.synchronize()
             now = torch.cuda.memory_stats()
-            kinds = [(kind, when) for when in ("current", "peak") for kind in ("allocated", "reserved")]
+            kinds = [(k, when) for when in ("current", "peak") for k in ("allocated", "reserved")]
             stats.append([now[f"{{kind}}_bytes.all.{{when}}"] for kind, when in kinds])
         say(stats=stats)
         os._exit(0)
@@ -139,8 +139,8 @@ def test_a_model_that_a_fixture_forgets_is_one_leak_with_its_holder(lab):
         @pytest.fixture(scope="module")
         def model():
             sizes = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4}
-            with torch.device("meta"):
-                built = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=24, **sizes))
+            config = transformers.LlamaConfig(num_hidden_layers=24, **sizes)
+            with torch.device("meta"): built = transformers.LlamaForCausalLM(config)
             MODELS["tiny"] = built.to_empty(device="cuda")
             gc.freeze()
             say(allocated=torch.cuda.memory_allocated())
@@ -204,9 +204,11 @@ def test_an_abandoned_engine_is_judged_whole_and_an_idle_cache_that_starves_is_n
     run = lab.bare_pytest(f"""{HEAD}
         def test_abandons():
             engine = Worker()
-            engine.ask("exec('import torch; torch.empty(6 * GIB, dtype=bool, device=0)', globals())")
-            engine.ask("exec('kept = torch.empty(GIB, dtype=bool, device=0)', globals())")
-        def test_retries(): empty(600 * MIB), empty(1), empty(900 * MIB // 4)
+            engine.ask("exec('import torch; torch.empty(6 * GIB, dtype=bool, device=0)')")
+            engine.ask("exec('kept = torch.empty(GIB, dtype=bool, device=0)')")
+        def test_fits_after_a_retry():
+            empty(600 * MIB)
+            empty(800 * MIB)
         def test_starved(): empty(4 * GIB)
     """)
     assert [(leak.test[15:], leak.bytes / GIB) for leak in failing(run)] == [("test_abandons", 6)]

@@ -1,6 +1,7 @@
 """Every way in which a program reaches the driver."""
 
 import pytest
+
 from harness import MIB, PROGRAMS
 from harness.lab import only
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from harness import GIB, MIB, ROOT, outside
 from harness.lab import library, only
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from cuda.bindings import driver
+
 from gpu import GIB, check, free_and_total, scaled
 
 UTILIZATION = 0.7

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 from cuda.bindings import driver
+
 from engine import Engine
 from gpu import check, scaled
 

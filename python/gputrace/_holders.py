@@ -49,7 +49,7 @@ def _explain(leaks: list[dict[str, Any]], roots: dict[str, object]) -> None:
         elif not lines and leak["are_tensors"]:
             lines = ["no Python object refers to it; an autograd graph or native code may"]
         if lines:
-            mark("explain", addresses=leak["addresses"], text="\n".join(lines))
+            mark("explain", addresses=leak["addresses"][:1], text="\n".join(lines))
 
 
 def _root_groups(given: dict[str, object]) -> Iterator[list[tuple[str, object]]]:

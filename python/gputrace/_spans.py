@@ -10,6 +10,9 @@ from gputrace._marks import mark
 from gputrace._shim import is_traced
 from gputrace._sweep import collect_garbage
 
+# As for a test's id: a record has a limit.
+_MAX_NAME = 16_384
+
 
 class LeakError(AssertionError):
     """GPU memory outlived a `no_leaks` block."""
@@ -25,7 +28,7 @@ class NotCheckedWarning(RuntimeWarning):
 
 @contextlib.contextmanager
 def _marked(name: str, *, checked: bool) -> Iterator[None]:
-    mark("begin", name=name, speaker="process", checked=checked)
+    mark("begin", name=name[:_MAX_NAME], speaker="process", checked=checked)
     raised = True
     try:
         yield

@@ -24,6 +24,8 @@ pub const VERSION_VARIABLE: &str = "PYTEST_VERSION";
 const SETTER: &str = "_update_current_test_var";
 /// On the stack from a session's start to its finish.
 const SESSION: &str = "wrap_session";
+/// A parameter can make an id longer than a record.
+const MAX_ID: usize = 16_384;
 /// How far `os.environ`'s own methods put their caller from the top of the stack.
 const ENVIRON_DEPTH: usize = 4;
 
@@ -57,7 +59,7 @@ pub fn test_variable_changes(recorder: &mut Recorder, value: Option<&str>) {
         (_, Some((test, Phase::Setup)))
             if by_pytest || (open != next && (state.in_session || !is_inherited(value))) =>
         {
-            Boundary::Setup { test: test.to_owned() }
+            Boundary::Setup { test: test.chars().take(MAX_ID).collect() }
         }
         (Some((test, before)), Some((same, phase))) if test == same && phase > before => {
             if phase == Phase::Call {

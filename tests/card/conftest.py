@@ -1,4 +1,5 @@
 import pytest
+
 from harness.lab import ON_CARD
 
 

@@ -1,6 +1,7 @@
 """NVIDIA's own runtime and tools."""
 
 import pytest
+
 from harness import MIB, PROGRAMS
 
 pytestmark = pytest.mark.driver

@@ -8,6 +8,7 @@ import time
 from unittest import mock
 
 import pytest
+
 from cu import GIB, KIB, MIB, Worker, alloc, call, free, make, start
 
 TABLES = alloc(64 * MIB)

@@ -10,7 +10,7 @@ import pytest
 from gputrace import _tracebacks
 from gputrace._collector import Collector
 from gputrace._holders import verdict_with_holders
-from gputrace._marks import mark
+from gputrace._marks import mark, mark_each
 from gputrace._shim import has_driver
 from gputrace._sweep import collect_garbage, sweeping
 from gputrace.plugin.keepers import referred_to, taken_natively
@@ -63,13 +63,13 @@ class Gate:
         numbers = {block["address"] for block in holding["blocks"]} | set(holding["pids"])
         for key, value, owner in self._scopes.open_fixtures() if numbers else ():
             kept = referred_to([value, *(vars(owner).values() if owner else ())], numbers)
-            if kept := (kept | taken_natively(value, holding["blocks"])) & numbers:
-                mark("keep", key=key, numbers=sorted(kept))
+            kept = (kept | taken_natively(value, holding["blocks"])) & numbers
+            mark_each("keep", "numbers", kept, key=key)
             if not (numbers := numbers - kept):
                 return
         if numbers and self._raised:
             pinned = referred_to(_tracebacks.frames_of(self._raised), numbers)
-            mark("traceback", addresses=sorted(pinned))
+            mark_each("traceback", "addresses", pinned)
 
     def _sweep(self) -> None:
         if self._raised:
