@@ -380,3 +380,17 @@ def test_a_huge_id_and_very_many_blocks_fit_in_the_log(lab):
     """)
     assert run.succeeded().report.verdict == "clean"
     assert (len(run.report.tests[0].id), run.report.tests[0].leaked_bytes) == (16_384, 256 * 50_000)
+
+
+def test_a_block_at_the_address_of_one_that_it_freed_is_still_the_tests(lab):
+    run = lab.gate("""
+        old = alloc(8 * MIB)
+        def test_idle(): pass
+        def test_swaps():
+            free(old)
+            assert alloc(8 * MIB) == old
+        def test_releases_but_stays_mapped():
+            map_new(handle := create(4 * MIB), 4 * MIB), call("cuMemRelease", handle)
+    """)
+    assert [name for _, name in run.outcomes()] == ["test_releases_but_stays_mapped", "test_swaps"]
+    assert len(run.findings("leak")) == 2

@@ -26,6 +26,10 @@ def declare_pool(
         _counters[name] = in_use, device
 
 
+def has_counts() -> bool:
+    return any(_written.values())
+
+
 def count_pools() -> None:
     # Asking CuPy would start the driver, which a process that is about to fork must not do.
     if not (_counters or "cupy" in sys.modules) or not has_driver():

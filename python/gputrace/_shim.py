@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from json import dumps
+from json import JSONEncoder
 
 # As it was at start-up: tests clear and patch the environment.
 DIRECTORY = os.environ.get("GPUTRACE_DIR", "")
@@ -10,6 +10,7 @@ DIRECTORY = os.environ.get("GPUTRACE_DIR", "")
 # PyDLL keeps the GIL, so a mark never hands it to another thread.
 _process = ctypes.PyDLL(None)
 _mark = getattr(_process, "gputrace_mark", None)
+_encode = JSONEncoder(ensure_ascii=False).encode
 
 
 def is_traced() -> bool:
@@ -22,7 +23,12 @@ def has_driver() -> bool:
     return _mark is not None and bool(_process.gputrace_has_driver())
 
 
+def has_left_nothing() -> bool:
+    """Whether the library is sure that no process has left memory since the last call."""
+    return _mark is not None and bool(_process.gputrace_left_nothing())
+
+
 def write(kind: str, /, **fields: object) -> None:
     if _mark is not None:
         # An unpaired surrogate, as in a name made from a file's, is not valid in JSON.
-        _mark(dumps({"mark": kind, **fields}, ensure_ascii=False).encode(errors="replace"))
+        _mark(_encode({"mark": kind, **fields}).encode(errors="replace"))

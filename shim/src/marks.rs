@@ -32,6 +32,13 @@ extern "C" fn gputrace_has_driver() -> c_int {
     Process::existing().is_some_and(|process| process.cuda.has_driver()).into()
 }
 
+/// Whether no memory can have been left since the last call.
+#[unsafe(no_mangle)]
+extern "C" fn gputrace_left_nothing() -> c_int {
+    let ask = |inside| observe(&inside, |recorder| recorder.process.has_left_nothing());
+    Inside::enter().and_then(ask).unwrap_or(false).into()
+}
+
 /// cargo-nextest and CTest start a process for each test.
 pub fn notice_process_test() {
     if let (Some(test), Some(inside)) = (process_test(), Inside::enter()) {

@@ -77,6 +77,7 @@ fn apart<T>(work: impl FnOnce() -> T) -> T {
 
 impl Recorder {
     pub fn memory(&self, memory: Memory) {
+        self.process.young.note(&memory);
         self.process.record(&Record::Memory(memory));
     }
 

@@ -12,7 +12,7 @@ use crate::simulate::CARDS_VARIABLE;
 
 const PERIOD: Duration = Duration::from_millis(200);
 /// Boundaries that come faster than this share a sample.
-const REST: Duration = Duration::from_millis(10);
+const REST: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Each request may carry a channel that is closed once the sample is in the log.

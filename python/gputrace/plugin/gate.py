@@ -11,7 +11,8 @@ from gputrace import _tracebacks
 from gputrace._collector import Collector
 from gputrace._holders import verdict_with_holders
 from gputrace._marks import mark, mark_each
-from gputrace._shim import has_driver
+from gputrace._pools import count_pools, has_counts
+from gputrace._shim import has_driver, has_left_nothing
 from gputrace._sweep import collect_garbage, sweeping
 from gputrace.plugin.keepers import referred_to, taken_natively
 from gputrace.plugin.scopes import Scopes
@@ -41,19 +42,21 @@ class Gate:
 
     def _after_teardown(self, item: pytest.Item, report: pytest.TestReport) -> None:
         collector = self._collector
-        # pytest-timeout's alarm would go off inside a hook, which ends the session.
-        if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
-            cancel(item=item)
-        if collector.fail or collector.table:
+        judges_now = collector.fail or collector.table
+        if judges_now:
             # pytest does the same as soon as this report is logged.
             (getattr(item, "funcargs", None) or {}).clear()
-        if self._raised or self._scopes.has_open_fixtures() or (collector.fail and has_driver()):
+        count_pools()
+        is_bare = has_left_nothing() and not (has_counts() or self._scopes.needs_verdict)
+        if not is_bare and (collector.fail or self._raised or self._scopes.has_open_fixtures()):
+            _stop_timer(item)
             self._account_for(collector.holding())
         if collector.table:
             collector.ask("sample")
-        if collector.fail or collector.table:
+        if judges_now:
             mark("judge")
-            self._report(item, report)
+            if collector.table or not is_bare:
+                self._report(item, report)
 
     def _account_for(self, holding: dict[str, Any]) -> None:
         """Lets go of what the gate may, and says what else holds the rest."""
@@ -101,3 +104,9 @@ class Gate:
             report.outcome, report.longrepr = "failed", failure
             vars(report).pop("wasxfail", None)
             vars(report)["gputrace_is_only_failure"] = not self._failed
+
+
+def _stop_timer(item: pytest.Item) -> None:
+    """pytest-timeout's alarm would go off inside a hook, which ends the session."""
+    if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
+        cancel(item=item)

@@ -26,6 +26,8 @@ class Scopes:
         self._numbers = itertools.count()
         # Each open wide fixture's key, and its class if it is a class's.
         self._open: dict[pytest.FixtureDef[Any], tuple[str, type | None]] = {}
+        # A fixture has ended with the open test, or it has a limit.
+        self.needs_verdict = False
         self._announce(isolated=False)
 
     def _announce(self, *, isolated: bool) -> None:
@@ -43,6 +45,7 @@ class Scopes:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self.needs_verdict = item.get_closest_marker(options.MAX_PEAK) is not None
         if getpid() != self._pid:
             self._pid = getpid()
             self._announce(isolated=True)
@@ -63,6 +66,10 @@ class Scopes:
         self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> Generator[None, object, None]:
         name, scope = fixturedef.argname, request.scope
+        if fixturedef.func.__name__ == "get_direct_param_fixture_func":
+            # It only hands over a value from `parametrize`.
+            yield
+            return
         if scope == "function":
             mark("enter", name=name, scope=scope, key=None)
             yield
@@ -84,6 +91,7 @@ class Scopes:
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         if opened := self._open.pop(fixturedef, None):
+            self.needs_verdict = True
             mark("fixture_end", key=opened[0])
 
 

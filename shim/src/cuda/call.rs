@@ -55,9 +55,14 @@ impl Call<'_> {
     /// For a call that gives memory back: `ending` takes its place in the log first, and counts if
     /// the call succeeds and `confirm` agrees.
     pub fn ending(&self, ending: Memory, confirm: impl FnOnce(&mut Recorder) -> bool) -> CuResult {
-        let pending = self.observe(|recorder| recorder.announce(ending)).flatten();
+        let pending = self.observe(|recorder| recorder.announce(ending.clone())).flatten();
         let mut confirmed = false;
-        let result = self.then(0, |recorder| confirmed = confirm(recorder));
+        let result = self.then(0, |recorder| {
+            confirmed = confirm(recorder);
+            if confirmed {
+                recorder.process.young.note(&ending);
+            }
+        });
         pending.into_iter().for_each(if confirmed { Pending::commit } else { Pending::cancel });
         result
     }

@@ -84,12 +84,14 @@ fn is_captured(call: &Call, recorder: &mut Recorder, stream: Opaque) -> bool {
 }
 
 pub fn allocate(call: Call, out: *mut u64, bytes: u64, stream: Opaque) -> CuResult {
+    let mut was_captured = false;
     let result = call.then(bytes, |recorder| {
         let address = number(out);
         if address == 0 || bytes == 0 {
             return;
         }
-        if is_captured(&call, recorder, stream) {
+        was_captured = is_captured(&call, recorder, stream);
+        if was_captured {
             return graphs::remember_site(recorder, address);
         }
         let pointer = recorder.loaded().driver.pooled_pointer(address);
@@ -104,7 +106,7 @@ pub fn allocate(call: Call, out: *mut u64, bytes: u64, stream: Opaque) -> CuResu
         recorder.allocate(Block { key: Key::Pointer(address), bytes, kind, place }, None, pool);
         pool.into_iter().for_each(|pool| watch(recorder, pool, place));
     });
-    then_reserves(&call, result)
+    if was_captured { result } else { then_reserves(&call, result) }
 }
 
 /// `cuMemFree` takes pointers from pools and graphs too.
@@ -115,7 +117,12 @@ pub fn free(call: Call, address: u64) -> CuResult {
 /// A captured free happens when its graph is launched.
 pub fn free_in_order(call: Call, address: u64, stream: Opaque) -> CuResult {
     let release = Memory::Release { key: Key::Pointer(address) };
-    then_reserves(&call, call.ending(release, |recorder| !is_captured(&call, recorder, stream)))
+    let mut has_freed = false;
+    let result = call.ending(release, |recorder| {
+        has_freed = !is_captured(&call, recorder, stream);
+        has_freed
+    });
+    if has_freed { then_reserves(&call, result) } else { result }
 }
 
 pub fn destroy(call: Call, handle: u64) -> CuResult {

@@ -16,6 +16,8 @@ use super::{procfs, settings};
 pub struct Roll {
     alive: BTreeSet<ProcessKey>,
     ended: BTreeSet<ProcessKey>,
+    /// How many had ended when `has_been_alone` was last asked.
+    ended_before: usize,
     /// The directory's time stamp, once a listing is known to be up to date with it.
     listed: Option<Duration>,
 }
@@ -34,6 +36,12 @@ impl Roll {
         self.alive = alive;
         self.ended.extend(ended);
         Some(Census { began, alive: self.alive.iter().copied().collect() })
+    }
+
+    /// Whether no other process of the run has lived since the last call.
+    pub fn has_been_alone(&mut self, log: &Log) -> bool {
+        let before = std::mem::replace(&mut self.ended_before, self.ended.len());
+        self.enrol(log).is_ok() && self.alive.is_empty() && before == self.ended.len()
     }
 
     fn enrol(&mut self, log: &Log) -> Result<()> {

@@ -6,6 +6,7 @@ mod log;
 pub mod settings;
 mod state;
 mod title;
+mod young;
 
 use gputrace_format::procfs;
 pub use state::Process;

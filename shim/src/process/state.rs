@@ -11,6 +11,7 @@ use super::census::Roll;
 use super::log::{self, Log};
 use super::procfs::own_pid;
 use super::title::Title;
+use super::young::Young;
 use crate::{cuda, pytest, pytorch, stack};
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub struct Process {
     log: OnceLock<Option<Log>>,
     roll: Mutex<Roll>,
     title: Title,
+    pub young: Young,
     pub stacks: stack::Shared,
     pub runner: pytest::Runner,
     pub cuda: cuda::State,
@@ -88,6 +90,15 @@ impl Process {
         if let (Some(writer), Some(title)) = (self.writer(), self.title.changed()) {
             writer.append(Time::now(), &title);
         }
+    }
+
+    /// Whether nothing can have been left since the last call, here or in another process.
+    pub fn has_left_nothing(&self) -> bool {
+        let is_alone = self
+            .log()
+            .zip(self.roll.lock().ok())
+            .is_some_and(|(log, mut roll)| roll.has_been_alone(log));
+        self.young.are_gone() && is_alone
     }
 
     pub fn record_census(&self) {
