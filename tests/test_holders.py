@@ -23,7 +23,7 @@ HOLDERS = {
     "library": ("json.cache = Block()", "json.cache.address"),
 }
 SUITE = """
-import functools, gc, threading, weakref
+import functools, gc, threading
 class Block:
     def __init__(self): self.address = alloc(8 * MIB)
     def __del__(self): free(self.address)
@@ -41,13 +41,15 @@ def produce():
     yield
 def hold():
     block = Block()
+    ready.set(), finish.wait()
+    del block
     ready.set(), time.sleep(100)
 def fail():
     block = Block()
     raise KeyError
 kept, errors, slotted = {}, [], Slotted()
 remember, stream, ready = recorder(), produce(), threading.Event()
-hidden = [Hostile()]
+hidden, finish = [Hostile()], threading.Event()
 @pytest.fixture(autouse=True)
 def frozen():
     yield
@@ -57,9 +59,20 @@ class TestSelf:
 """
 
 
-def test_the_gate_gives_the_shortest_path_on_a_frozen_heap_and_keeps_nothing(lab):
+@pytest.fixture(
+    params=["this", *(pytest.param(v, marks=pytest.mark.slow) for v in ["3.10", "3.12", "3.14"])]
+)
+def each_python(request, lab):
+    if request.param != "this":
+        lab.use_python(request.param)
+
+
+def test_the_gate_gives_the_shortest_path_on_a_frozen_heap_and_keeps_nothing(lab, each_python):
     tests = "".join(f"def test_{name}(): {deed}\n" for name, (deed, _) in HOLDERS.items())
-    last = "def test_gone(): ref = weakref.ref(kept['a'][1]); kept.clear(); assert not ref()"
+    last = """def test_nothing_was_kept():
+        before = free_bytes()
+        kept.clear(), ready.clear(), finish.set(), ready.wait()
+        assert free_bytes() == before + 16 * MIB"""
     run = lab.gate(SUITE + tests + last)
     expected = {f"test_{name}": [f"kept by {path}"] for name, (_, path) in HOLDERS.items()}
     expected["test_self"] = ["kept by self.block.address"]
@@ -77,7 +90,7 @@ def test_the_search_has_a_time_limit(lab):
     assert only(run.findings("leak")).held_by == ["its holder was not found within 0 s"]
 
 
-def test_a_traceback_that_held_memory_is_named_within_the_tests_own_failure(lab):
+def test_a_traceback_that_held_memory_is_named_within_the_tests_own_failure(lab, each_python):
     run = lab.gate(SUITE.replace("gc.freeze()", "pass") + "def test_fails(): fail()", "-k", "fails")
     assert run.outcomes() == [("FAILED", "test_fails")]
     failure = run.out.partition("= FAILURES =")[2].partition("= gputrace =")[0]

@@ -278,3 +278,63 @@ def test_simulate_runs_pytorch_and_a_forked_loader_frees_nothing_of_its_parents(
         "8.00 MiB on GPU 0 in 1 tensor: main.py:3 in empty"
         in lab.gputrace("report", run.directory).out
     )
+
+
+def test_holders_are_found_through_graphs_views_and_attributes_of_tensors(lab):
+    lab.use_torch()
+    run = lab.gate(f"""{HEAD}
+        import contextvars
+        numbers, current = [], contextvars.ContextVar("current")
+        def weights(): return torch.empty(4 * MIB, device="cuda", requires_grad=True)
+        def test_view(): kept["view"] = empty(GIB)[:1]
+        def test_number():
+            kept["deep"] = [[tensor := empty(GIB)]]
+            numbers.append(tensor.data_ptr())
+        def test_context(): current.set(empty(GIB))
+        def test_graph():
+            saved = weights().exp()
+            kept["loss"] = saved.sum()
+        def test_attribute():
+            kept["w"], kept["w"].main_grad = [empty(size * MIB) for size in (8, 16)]
+    """)
+    paths = {}
+    for leak in reversed(failing(run)):
+        paths.setdefault(leak.test.partition("::test_")[2], []).extend(leak.held_by)
+    assert {name: found[-1].removeprefix("kept by ") for name, found in paths.items()} == {
+        "view": "test_suite.kept['view'], a uint8[1] view of a larger tensor",
+        "number": "test_suite.kept['deep'][0][0], a uint8[1073741824] tensor",
+        "context": "<context current>, a uint8[1073741824] tensor",
+        "graph": "test_suite.kept['loss'].<graph>, a float32[4194304] tensor",
+        "attribute": "test_suite.kept['w'], a Tensor with 2 tensors, the largest uint8[16777216]",
+    }
+
+
+@pytest.mark.parametrize("flag", ["--gputrace-fail", "--gputrace"])
+def test_graphs_and_sparse_parts_of_a_fixture_or_a_failure_are_no_leak(lab, flag):
+    lab.use_torch()
+    code = f"""{HEAD}
+        import unittest
+        class Engine: cache = {{}}
+        def loss(): return torch.empty(4 * MIB, device="cuda", requires_grad=True).exp().sum()
+        @pytest.fixture(scope="module")
+        def engine():
+            yield (engine := Engine())
+            Engine.cache.clear(), vars(engine).clear()
+        def test_graph(engine): engine.loss = loss()
+        def test_class(engine): engine.cache["a"] = empty(8 * MIB)
+        def test_sparse(engine):
+            indices = torch.empty(1, MIB, dtype=torch.long, device="cuda")
+            engine.coo = torch.sparse_coo_tensor(indices, empty(MIB), [9], check_invariants=False)
+        def test_fails():
+            value = loss()
+            raise KeyError
+        class TestCase(unittest.TestCase):
+            def setUp(self): self.batch = empty(8 * MIB)
+            def test_fails_too(self): self.fail()
+        @pytest.mark.xfail
+        def test_fails_and_leaks():
+            kept["x"] = tensor = empty(32 * MIB)
+            raise KeyError
+    """
+    leak = only(failing(lab.plugin(code, flag)))
+    assert (leak.test, leak.bytes) == ("test_suite.py::test_fails_and_leaks", 32 * MIB)

@@ -127,3 +127,26 @@ fn a_newer_format_is_refused_with_both_versions() {
     let message = read_all(&bytes).unwrap_err().to_string();
     assert!(message.contains("version 9") && message.contains(&format!("version {VERSION}")));
 }
+
+#[test]
+fn a_live_reader_waits_at_a_pending_record_and_resumes_after_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("live.gtlog");
+    let writer = Writer::create(&path, 1 << 20, &Record::Exec).unwrap();
+    let mut reader =
+        Reader::open(std::io::BufReader::new(std::fs::File::open(&path).unwrap())).unwrap();
+    let mut read_on = |live| {
+        reader.resume(live).unwrap();
+        let records: Vec<_> = std::iter::from_fn(|| Some(reader.read().ok()?.1)).collect();
+        (records, reader.is_behind())
+    };
+    let pending = writer.begin(Time::now(), &Record::ExecFailed).unwrap();
+    writer.append(Time::now(), &Record::Exit);
+    assert_eq!(read_on(true), (vec![Record::Exec], true));
+    pending.commit();
+    assert_eq!(read_on(true), (vec![Record::ExecFailed, Record::Exit], false));
+
+    let _killed = writer.begin(Time::now(), &Record::ExecFailed);
+    writer.append(Time::now(), &Record::Exit);
+    assert_eq!(read_on(false), (vec![Record::Exit], false));
+}

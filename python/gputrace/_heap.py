@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import inspect
 import sys
 import time
 from collections import deque
@@ -10,12 +11,15 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from gputrace import _torch
+
 # What the ledger uses for blocks that stand for a rise in a pool's count.
 COUNTED_ADDRESS = 1
 
 _LEAVES = (ModuleType, CodeType, str, bytes, float)
 # Through these packages' objects, everything in the process can be reached.
 _HARNESS = frozenset(["_pytest", "pluggy", "xdist", "execnet", "gputrace"])
+_INSTALLED = ("/site-packages/", "/dist-packages/", "/lib/python3")
 _POINTERS = (ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int64)
 _monotonic = time.monotonic
 
@@ -27,10 +31,11 @@ def package_of(kind: type) -> str:
 class Walk:
     """Breadth first, so that the way back from any object is a shortest one."""
 
-    def __init__(self, seconds: float, *, into_classes: bool) -> None:
+    def __init__(self, seconds: float) -> None:
         self.deadline = _monotonic() + seconds
         self.is_cut_short = False
-        self._leaves = _LEAVES if into_classes else (*_LEAVES, type)
+        # Some objects exist only for the walk, and their ids must not come back meanwhile.
+        self._reached: list[object] = []
         # A module's globals are reached from that module alone.
         self._parents: dict[int, object] = dict.fromkeys(map(id, module_globals().values()))
 
@@ -39,10 +44,11 @@ class Walk:
         self._parents.update(dict.fromkeys(map(id, queue)))
         while queue and not self.is_cut_short:
             found = queue.popleft()
+            self._reached.append(found)
             yield found
             for child in _children(found):
                 # By its type, since `isinstance` would run a proxy's code.
-                if id(child) not in self._parents and not issubclass(type(child), self._leaves):
+                if id(child) not in self._parents and not issubclass(type(child), _LEAVES):
                     self._parents[id(child)] = found
                     queue.append(child)
             self.is_cut_short = _monotonic() > self.deadline
@@ -60,6 +66,15 @@ def module_globals() -> dict[str, dict[str, Any]]:
     return {name: object.__getattribute__(module, "__dict__") for name, module in modules}
 
 
+def users_modules() -> dict[str, dict[str, Any]]:
+    files = {name: (space.get("__file__"), space) for name, space in module_globals().items()}
+    return {
+        name: space
+        for name, (file, space) in sorted(files.items())
+        if type(file) is str and not any(part in file for part in _INSTALLED)
+    }
+
+
 def _children(found: Any) -> Iterable[object]:
     kind = type(found)
     if kind is FunctionType:
@@ -70,27 +85,26 @@ def _children(found: Any) -> Iterable[object]:
             found.__dict__,
         ]
     if kind is FrameType:
-        is_harness = str(found.f_globals.get("__name__")).partition(".")[0] in _HARNESS
-        return [] if is_harness or found.f_locals is found.f_globals else [*found.f_locals.values()]
+        return [] if is_harness(found) else [*locals_of(found).values()]
     if package_of(kind) in _HARNESS:
         return []
-    referents = gc.get_referents(found)
-    if is_tensor(found):
-        with _plainly():
-            referents.append(found.grad if found.is_leaf else None)
-    return referents
+    return [*gc.get_referents(found), *_torch.parts_of(found)]
 
 
-def is_tensor(found: object) -> bool:
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    return isinstance(tensor, type) and issubclass(type(found), tensor)
+def is_harness(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _HARNESS
 
 
-@contextlib.contextmanager
-def _plainly() -> Iterator[None]:
-    """Past a tensor subclass's own code. One with no storage raises."""
-    with sys.modules["torch"]._C.DisableTorchFunction(), contextlib.suppress(RuntimeError):
-        yield
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """A function's variables. Before Python 3.13, reading them leaves a copy in the frame."""
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return {}
+    left = frame.f_locals
+    variables = dict(left)
+    # The frame's reference, ours and the argument's: the program has not kept its `locals()`.
+    if type(left) is dict and sys.getrefcount(left) <= 3:
+        left.clear()
+    return variables
 
 
 def number_in(found: Any) -> int | None:
@@ -101,13 +115,10 @@ def number_in(found: Any) -> int | None:
     if issubclass(kind, _POINTERS):
         return int(found.value or 0)
     package = package_of(kind)
-    if is_tensor(found) or (package == "torch" and kind.__name__ == "UntypedStorage"):
-        with _plainly():
-            return int((found.untyped_storage() if is_tensor(found) else found).data_ptr())
-    elif package == "cuda" and kind.__name__.startswith(("CUdeviceptr", "CUmem", "Buffer")):
+    if package == "cuda" and kind.__name__.startswith(("CUdeviceptr", "CUmem", "Buffer")):
         with contextlib.suppress(TypeError, ValueError):
             return int(getattr(found, "handle", found))
-    return None
+    return _torch.address_of(found)
 
 
 def address_in(found: object) -> int | None:
@@ -116,9 +127,3 @@ def address_in(found: object) -> int | None:
         return COUNTED_ADDRESS
     number = number_in(found)
     return None if number == COUNTED_ADDRESS else number
-
-
-def describe_tensor(tensor: Any) -> str:
-    with _plainly():
-        return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
-    return "a tensor"

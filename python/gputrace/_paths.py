@@ -7,7 +7,8 @@ from collections import deque
 from types import CellType, FrameType, FunctionType, MemberDescriptorType, TracebackType
 from typing import Any
 
-from gputrace._heap import is_tensor
+from gputrace._heap import locals_of
+from gputrace._torch import is_node, is_tensor
 
 # A torch.nn.Module shows the entries of these as its own attributes.
 _MODULE_TABLES = (".", "._modules", "._parameters", "._buffers")
@@ -18,7 +19,7 @@ def steps(way: list[Any], *, is_namespace: bool) -> list[str]:
     """The text for each link. `is_namespace` says that the first object's keys are names."""
     texts: list[str] = []
     for parent, child in itertools.pairwise(way):
-        if any(text == ".<cache>" for text in texts[-3:]) and _is_plumbing(parent):
+        if [text for text in texts if text][-1:] == [".<cache>"] and _is_in_cache(parent, way):
             texts.append("")
             continue
         text = _link(parent, child, is_namespace)
@@ -27,8 +28,11 @@ def steps(way: list[Any], *, is_namespace: bool) -> list[str]:
     return texts
 
 
-def _is_plumbing(found: object) -> bool:
-    return type(found) is dict or type(found).__name__ == "_lru_list_elem"
+def _is_in_cache(found: object, way: list[Any]) -> bool:
+    """Whether it is the cache's table or one of that table's links."""
+    before = way[_key_of(enumerate(way), found) - 1]
+    is_table = type(found) is dict and type(before) is _CACHE
+    return is_table or type(found).__name__ == "_lru_list_elem"
 
 
 def _key_of(entries: Any, child: object) -> Any:
@@ -45,15 +49,17 @@ def _link(parent: Any, child: object, is_namespace: bool) -> str:
             return f"[{_key_of(enumerate(sequence.__iter__(parent)), child)}]"
     if kind in (CellType, TracebackType):
         return ""
+    if is_node(parent) or (is_node(child) and is_tensor(parent)):
+        return "" if is_node(parent) else ".<graph>"
     if kind is _CACHE:
         return ".<cache>"
     if kind is FrameType:
-        return f".<locals of {parent.f_code.co_name}>.{_key_of(parent.f_locals.items(), child)}"
+        return f".<locals of {parent.f_code.co_name}>.{_key_of(locals_of(parent).items(), child)}"
     if kind is FunctionType and type(child) is CellType:
         cells = zip(parent.__code__.co_freevars, parent.__closure__, strict=True)
         return f".<closure>.{_key_of(cells, child)}"
     if (frame := _frame_of(parent)) is not None:
-        return _link(frame, child, False)
+        return "" if child is frame else _link(frame, child, False)
     return _attribute(parent, child)
 
 

@@ -22,14 +22,19 @@ def frames_of(errors: list[BaseException]) -> list[FrameType]:
         members = getattr(error, "exceptions", ()) if is_group else ()
         linked = [error.__cause__, error.__context__, *members]
         waiting.extend(other for other in linked if other is not None and id(other) not in seen)
-    return [frame for error in seen.values() for frame, _ in traceback.walk_tb(error.__traceback__)]
+    frames = {
+        frame for error in seen.values() for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    return list(frames)
 
 
 def let_go_of(errors: list[BaseException]) -> None:
     """Empties the list, pytest's note of the last exception, and every finished frame."""
     for name in _LAST_EXCEPTION:
         vars(sys).pop(name, None)
-    for frame in frames_of(errors):
+    # A frame keeps its callers', which for a unittest case have the instance.
+    callers = {caller for frame in frames_of(errors) for caller, _ in traceback.walk_stack(frame)}
+    for frame in callers:
         if not _may_be_suspended(frame):
             # A frame that is still running refuses.
             with contextlib.suppress(RuntimeError):

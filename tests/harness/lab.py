@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import itertools
 import json
 import os
@@ -112,6 +113,7 @@ def short(test):
 class Lab:
     def __init__(self, path, simulator):
         self.path, self.simulator = path, simulator
+        self.interpreter = sys.executable
         self.numbers = itertools.count()
         ours = ("GPUTRACE_", "PYTEST_", "LD_PRELOAD", "CI")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
@@ -138,6 +140,22 @@ class Lab:
         if release != pytest.version_tuple[0]:
             self.prepend("PYTHONPATH", outside.from_pypi(f"pytest=={release}.*"))
             self.env["PYTEST_ADDOPTS"] = "-p no:rerunfailures"
+
+    def use_python(self, version):
+        """Runs the plugin on another interpreter."""
+        installed, links = (
+            Path(importlib.util.find_spec("gputrace").origin).parents[1],
+            self.path / "lib",
+        )
+        links.mkdir()
+        for part in installed.glob("gputrace*"):
+            (links / part.name).symlink_to(part)
+        self.prepend(
+            "PYTHONPATH",
+            f"{links}:{outside.from_pypi('pytest==8.*', 'exceptiongroup', 'tomli==2.0.*')}",
+        )
+        self.env["GPUTRACE_BINARY"] = BINARY
+        self.interpreter = outside.python(version)
 
     def use_torch(self, release="2.16", settings=""):
         """On a card, the PyTorch that is there. Otherwise PyPI's, on the runtime's stand-in."""
@@ -212,7 +230,8 @@ class Lab:
         if code is not None:
             self.script(code, "test_suite.py")
         env = {"GPUTRACE_DIR": directory, **(env or {})}
-        run = self.untraced(*PYTEST, *arguments, directory=directory, env=env, **options)
+        command = [self.interpreter, *PYTEST[1:], *arguments]
+        run = self.untraced(*command, directory=directory, env=env, **options)
         assert "INTERNALERROR" not in run.out + run.err, run
         if "--gputrace-fail" in arguments and run.status in (0, 1):
             failing = [finding for finding in run.report.findings if finding.fails]

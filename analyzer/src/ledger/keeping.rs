@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gputrace_format::Phase;
 
 use super::ids::{BlockId, RunnerId};
-use super::{Ledger, Owner, Process, SpanId};
+use super::{Facts, Ledger, Owner, Process, SpanId};
 
 impl Ledger {
     /// The test answers for the growth, and the fixture for giving it back.
@@ -70,11 +70,14 @@ impl Ledger {
     }
 
     pub(super) fn explain(&mut self, id: RunnerId, addresses: &HashSet<u64>, text: Arc<str>) {
-        for span in self.runners[id].just_ended() {
-            let leftovers = self.spans[span].leftovers.iter_mut();
-            leftovers
-                .filter(|leftover| addresses.contains(&leftover.facts.address))
-                .for_each(|leftover| leftover.explanation = Some(text.clone()));
+        let is_meant = |facts: &Facts| {
+            addresses.contains(&facts.address)
+                && self.processes[facts.process].identity() == self.runners[id].identity
+        };
+        for block in self.blocks.all.values().filter(|block| is_meant(&block.facts)) {
+            for &(span, index) in &block.leftovers {
+                self.spans[span].leftovers[index].explanation = Some(text.clone());
+            }
         }
     }
 }

@@ -27,13 +27,20 @@ pub fn place(frame: &Frame) -> String {
         let installed = path.rsplit_once("-packages/").map(|(_, rest)| rest);
         installed.or(path.strip_prefix(&here).filter(|_| here != "/")).unwrap_or(path).to_owned()
     };
+    // A C++ name without its parameters.
+    let function = frame
+        .function
+        .split_once('(')
+        .map(|(name, _)| name)
+        .filter(|name| !name.is_empty() && !name.ends_with("::"))
+        .unwrap_or(&frame.function);
     match (&frame.file, frame.line, &frame.module) {
-        (Some(file), Some(line), _) => format!("{}:{line} in {}", short(file), frame.function),
-        (_, _, Some(module)) if !frame.function.contains("+0x") => {
-            format!("{} in {}", frame.function, module.rsplit('/').next().unwrap_or(module))
+        (Some(file), Some(line), _) => format!("{}:{line} in {}", short(file), function),
+        (_, _, Some(module)) if !function.contains("+0x") => {
+            format!("{} in {}", function, module.rsplit('/').next().unwrap_or(module))
         }
-        (Some(file), None, _) => format!("{} in {}", short(file), frame.function),
-        _ => frame.function.clone(),
+        (Some(file), None, _) => format!("{} in {}", short(file), function),
+        _ => function.to_owned(),
     }
 }
 

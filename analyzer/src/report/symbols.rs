@@ -70,8 +70,12 @@ impl Symbols {
         }
         let with_line = frames.iter().find(|frame| frame.is_users && frame.line.is_some());
         let python = || frames.iter().find(|frame| frame.module.is_none() && frame.file.is_some());
+        // PyTorch's backward pass has no Python frames, but its steps are named for their operators.
+        let backward =
+            frames.iter().find(|frame| frame.function.starts_with("torch::autograd::generated::"));
         let site = with_line
             .or_else(python)
+            .or(backward)
             .or(frames.iter().find(|frame| frame.is_users))
             .or(frames.first())
             .cloned();

@@ -12,6 +12,8 @@ mod lifetime;
 mod pool_full;
 mod resting;
 mod small;
+#[cfg(test)]
+mod tests;
 mod warm_up;
 
 use std::collections::BTreeMap;

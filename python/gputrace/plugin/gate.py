@@ -9,6 +9,7 @@ import pytest
 
 from gputrace import _tracebacks
 from gputrace._collector import Collector
+from gputrace._heap import users_modules
 from gputrace._holders import verdict_with_holders
 from gputrace._marks import mark, mark_each
 from gputrace._pools import count_pools, has_counts
@@ -72,6 +73,7 @@ class Gate:
                 return
         if numbers and self._raised:
             pinned = referred_to(_tracebacks.frames_of(self._raised), numbers)
+            pinned -= referred_to(users_modules().values(), pinned)
             mark_each("traceback", "addresses", pinned)
 
     def _sweep(self) -> None:

@@ -1,5 +1,6 @@
 """Finds which of a test's blocks and processes something else refers to. It only reads."""
 
+import contextlib
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
@@ -12,11 +13,13 @@ SECONDS = 1.0
 def referred_to(roots: Iterable[object], numbers: set[int]) -> set[int]:
     """Those of the addresses and pids that can be reached from the roots."""
     found = set[int]()
-    for reached in Walk(SECONDS, into_classes=False).reach(roots):
-        if (number := address_in(reached)) in numbers:
-            found.add(number or 0)
-            if found == numbers:
-                break
+    # The heap is the program's, and may hold anything.
+    with contextlib.suppress(Exception):
+        for reached in Walk(SECONDS).reach(roots) if numbers else ():
+            if (number := address_in(reached)) in numbers:
+                found.add(number or 0)
+                if found == numbers:
+                    break
     return found
 
 

@@ -69,6 +69,8 @@ fn processes_share_the_capacity() {
 fn an_address_is_freed_once_and_reused_at_once() {
     let rig = Rig::new();
     let mut driver = rig.process();
+    assert_eq!(driver.alloc(MIB, Width::Bits32), Err(Status::INVALID_CONTEXT));
+    driver.context(0).unwrap().is_narrow = true;
     let address = driver.alloc(MIB, Width::Bits32).unwrap();
     assert!(address < 1 << 32);
     assert_eq!(driver.free(address + 1), Err(Status::INVALID_VALUE));
