@@ -338,3 +338,30 @@ def test_graphs_and_sparse_parts_of_a_fixture_or_a_failure_are_no_leak(lab, flag
     """
     leak = only(failing(lab.plugin(code, flag)))
     assert (leak.test, leak.bytes) == ("test_suite.py::test_fails_and_leaks", 32 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("release", "allocator"), [("2.16", "native"), ("2.16", "async"), ("2.4", "native")]
+)
+def test_a_cublas_workspace_is_one_time_and_a_product_from_the_same_line_is_not(
+    lab, release, allocator
+):
+    lab.use_torch(release, ALLOCATORS[allocator])
+    lab.prepend("LD_PRELOAD", lab.compile("idle_blas.c", "-shared"))
+    run = lab.gate(
+        f"""{HEAD}
+        def multiply():
+            with torch.cuda.stream(torch.cuda.Stream()):
+                square = torch.empty(1024, 1024, device="cuda")
+                return square @ square
+        @pytest.mark.parametrize("round", range(4))
+        def test_sound(round): multiply()
+        def test_keeps(): kept["product"] = multiply()
+    """,
+        env={"TORCH_CUBLAS_WORKSPACE_CACHE": 1},
+    )
+    assert run.outcomes() == [("FAILED", "test_keeps")]
+    assert only(failing(run)).bytes == 4 * MIB
+    workspaces = [found for found in run.findings("one-time") if found.reason == "workspace"]
+    assert len(workspaces) == 5
+    assert all(found.bytes > MIB and "cuBLAS" in found.message for found in workspaces)
