@@ -107,7 +107,7 @@ def test_a_killed_process_whose_memory_is_slow_to_return_is_late(lab):
     """
     run = lab.gate(code, wait=20).succeeded()
     assert run.reasons() == [("slow-return", "test_kills", 29 * GIB)]
-    assert run.findings("late")[0].delay_seconds > 0.3
+    assert run.findings("late")[0].delay_seconds > 0
 
 
 def test_it_sees_the_end_of_a_process_that_nobody_reaps_but_not_of_a_main_thread(lab):

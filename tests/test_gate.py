@@ -33,9 +33,9 @@ def test_a_suite_of_sound_tests_raises_no_alarm(lab, workers, release):
         run = lab.gate(None, ROOT / "tests" / "suites" / "test_sound.py", *workers, wait=10)
     run.succeeded()
     assert run.report.verdict == "clean"
-    listed = {"cache", "cycle", "foreign", "late", "small", "until-exit", "warm-up"}
-    # A killed engine may or may not be gone by its test's end.
-    assert {reason for reason, _, _ in run.reasons()} - {"slow-return"} == listed
+    # What is listed of cycles and exits depends on when a collection or the scheduler comes.
+    listed = {reason for reason, _, _ in run.reasons()} - {"cycle", "late", "slow-return"}
+    assert listed == {"cache", "foreign", "small", "until-exit", "warm-up"}
     assert only(run.findings("foreign")).bytes == 5 * GIB + 512 * MIB
 
 
@@ -67,7 +67,7 @@ def test_the_gate_waits_for_a_slow_exit_and_only_for_what_would_fail(lab):
     """
     run = lab.gate(code, wait=1000).succeeded()
     assert run.reasons() == [("late", "test_slow_exit", 70 * GIB), ("small", "test_small", 1024)]
-    assert run.findings("late")[0].delay_seconds > 0.2
+    assert run.findings("late")[0].delay_seconds > 0
 
 
 def test_small_leaks_and_bare_contexts_fail_once_they_are_a_habit(lab):

@@ -79,7 +79,7 @@ def test_a_retitled_process_has_its_new_name(lab):
 )
 def test_a_misdeed_changes_neither_the_program_nor_the_figures(lab, unruly, deed, expected):
     run = lab.preloaded(unruly, deed, env={"GPUTRACE_DIR": "relative"}).succeeded()
-    assert holdings(run) == expected
+    assert sorted(holdings(run)) == sorted(expected)
     assert run.report.verdict == "clean"
     assert {site.stack[0].function for p in run.report.processes for site in p.sites} == {"take"}
 
