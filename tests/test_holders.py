@@ -133,6 +133,22 @@ def test_a_declared_pool_is_cached_and_its_tests_are_judged_by_its_count(lab, fl
     assert "by Arena's own count of the bytes in use" in run.out
 
 
+def test_cupy_is_asked_only_once_the_driver_is_in_use(lab):
+    """Real CuPy needs a card; tests/card has it."""
+    run = lab.gate("""
+        from unittest import mock
+        cupy = sys.modules["cupy"] = mock.Mock()
+        cupy.cuda.runtime.getDevice.return_value = 0
+        used = cupy.get_default_memory_pool.return_value.used_bytes
+        def test_before_the_driver(): assert not used.called
+        def test_keeps():
+            start()
+            used.return_value = GIB
+    """)
+    assert run.outcomes() == [("FAILED", "test_keeps")]
+    assert run.reasons() == [("outlived-scope", "test_keeps", GIB)]
+
+
 def test_a_count_that_raises_is_a_warning(lab):
     code = """
         import gputrace

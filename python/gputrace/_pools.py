@@ -34,11 +34,15 @@ def count_pools() -> None:
     # Asking CuPy would start the driver, which a process that is about to fork must not do.
     if not (_counters or "cupy" in sys.modules) or not has_driver():
         return
-    if pool_of_cupy := getattr(sys.modules.get("cupy"), "get_default_memory_pool", None):
-        runtime = sys.modules["cupy"].cuda.runtime
-        _count("CuPy", lambda: (runtime.getDevice(), pool_of_cupy().used_bytes()))
+    if hasattr(sys.modules.get("cupy"), "get_default_memory_pool"):
+        _count("CuPy", _ask_cupy)
     for name, (in_use, device) in list(_counters.items()):
         _count(name, lambda: (device, in_use()))  # noqa: B023
+
+
+def _ask_cupy() -> tuple[int, int]:
+    cupy = sys.modules["cupy"]
+    return cupy.cuda.runtime.getDevice(), cupy.get_default_memory_pool().used_bytes()
 
 
 def _count(name: str, ask: Callable[[], tuple[int, int]]) -> None:
