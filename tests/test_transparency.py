@@ -93,17 +93,30 @@ def test_a_free_that_was_never_seen_allocated_still_reaches_the_driver(lab):
     run = lab.python(
         """
         alloc(MIB)
-        base = next(line for line in open("/proc/self/maps") if "libcuda" in line).split("-")[0]
-        signature = ctypes.CFUNCTYPE(c_int, ctypes.c_void_p, c_uint64)
-        unseen = signature(int(base, 16) + int(os.environ["ALLOC"], 16))
+        unseen = ctypes.CFUNCTYPE(c_int, ctypes.c_void_p, c_uint64)(unhooked())
         before = free_bytes()
         assert unseen(byref(address := c_uint64()), GIB) == 0 and free_bytes() == before - GIB
         free(address.value)
         assert free_bytes() == before
     """,
-        env={"ALLOC": symbol_address(lab, "cuMemAlloc_v2")},
+        env={"SYMBOL": symbol_address(lab, "cuMemAlloc_v2")},
     )
     assert (run.process().held_bytes, run.process().peak_bytes) == (MIB, MIB)
+
+
+def test_a_pool_is_asked_a_last_time_before_it_is_destroyed(lab):
+    """A call that we have not seen return, as another thread's may be, has shrunk it."""
+    code = """
+        start()
+        pool = make("cuMemPoolCreate", words(1, 0, DEVICE, 0))
+        make("cuMemAllocFromPoolAsync", 32 * MIB, pool, 0)
+        call("cuMemFreeAsync", make("cuMemAllocFromPoolAsync", 128 * MIB, pool, 0), 0)
+        assert ctypes.CFUNCTYPE(c_int)(unhooked())() == 0
+        call("cuMemPoolDestroy", pool)
+    """
+    run = lab.python(code, env={"SYMBOL": symbol_address(lab, "cuCtxSynchronize")})
+    device = only(run.process().devices)
+    assert (device.held_bytes, device.cached_bytes) == (32 * MIB, 0)
 
 
 def symbol_address(lab, name):

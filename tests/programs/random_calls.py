@@ -58,7 +58,8 @@ class Caller:
 
     def own_pool(self):
         pool = make("cuMemPoolCreate", words(1, 0, DEVICE, self.device))
-        call("cuMemPoolSetAttribute", pool, 4, byref(c_uint64(self.size())))
+        # If another thread's synchronization shrank it as it was destroyed, nobody could ask.
+        call("cuMemPoolSetAttribute", pool, 4, byref(c_uint64(2**64 - 1)))
         first, second = (make("cuMemAllocFromPoolAsync", self.size(), pool, 0) for _ in range(2))
         call("cuMemFreeAsync", first, 0)
         if self.random.random() < 0.5:

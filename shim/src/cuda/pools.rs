@@ -128,6 +128,8 @@ pub fn free_in_order(call: Call, address: u64, stream: Opaque) -> CuResult {
 pub fn destroy(call: Call, handle: u64) -> CuResult {
     let id = PoolId::Handle(handle);
     let removed = call.observe(|recorder| {
+        // The last chance to ask: another thread's synchronization may have just shrunk it.
+        record_reserves(recorder);
         let mut pools = recorder.process.cuda.pools.pools.lock().ok()?;
         pools.extract_if(.., |pool| pool.id == id).next()
     });
