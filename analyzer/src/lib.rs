@@ -3,8 +3,11 @@
 
 mod collector;
 pub mod commands;
+mod engines;
+mod export;
 mod ledger;
 mod libraries;
+mod pack;
 mod render;
 mod report;
 mod rules;

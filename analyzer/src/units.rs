@@ -9,7 +9,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// Its arithmetic saturates, since the figures come from files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+#[schemars(inline)]
 pub struct Bytes(pub u64);
 
 impl Bytes {

@@ -17,7 +17,9 @@ mod writer;
 
 pub use clock::Time;
 pub use layout::VERSION;
-pub use memory::{Binding, Key, Kind, Memory, Ordinal, Origin, Overhead, Place, PoolId, Target};
+pub use memory::{
+    Binding, Key, Kind, Memory, OUT_OF_MEMORY, Ordinal, Origin, Overhead, Place, PoolId, Target,
+};
 pub use observation::{Card, CardSample, Holder, Observation, Relation};
 pub use process::{Ancestor, Domain, ProcessKey, Start};
 pub use reader::{Damage, Ending, OpenError, Reader};

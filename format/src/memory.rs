@@ -193,3 +193,6 @@ pub enum Memory {
         address: u64,
     },
 }
+
+/// The `result` of a call that failed for want of memory.
+pub const OUT_OF_MEMORY: i32 = 2;

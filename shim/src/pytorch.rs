@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use gputrace_format::{Memory, Ordinal, Place, Record, Unseen};
+use gputrace_format::{Memory, OUT_OF_MEMORY, Ordinal, Place, Record, Unseen};
 
 use crate::loader::{Next, Object};
 use crate::process::{Process, settings};
@@ -15,7 +15,6 @@ use crate::pytest;
 use crate::recorder::{Inside, Recorder, observe};
 
 const CUDA: u8 = 1;
-const OUT_OF_MEMORY: i32 = 2;
 
 static USAGE: Next = Next::new(c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
 static REFUSAL: Next = Next::new(c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE");

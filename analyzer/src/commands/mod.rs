@@ -1,12 +1,19 @@
 //! The command line. Data goes to standard output, and messages to standard error.
 
 mod baseline;
+mod budget;
 mod check;
+mod completions;
+mod diff;
+mod doctor;
 mod internal;
 mod lib;
 mod mark;
+mod pack;
 mod report;
 mod run;
+mod runs;
+mod schema;
 mod signals;
 mod wait_free;
 
@@ -17,9 +24,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::collector::nvml;
-use crate::report::{Builder, Report};
-use crate::run::{Run, latest};
+use runs::{Runs, report_of};
 
 const UNUSABLE: u8 = 2;
 
@@ -36,6 +41,12 @@ enum Command {
     Run(run::Arguments),
     Report(report::Arguments),
     Check(check::Arguments),
+    Budget(budget::Arguments),
+    Pack(pack::Arguments),
+    Diff(diff::Arguments),
+    Schema(schema::Arguments),
+    Doctor(doctor::Arguments),
+    Completions(completions::Arguments),
     Baseline(baseline::Arguments),
     Mark(mark::Arguments),
     Lib(lib::Arguments),
@@ -48,6 +59,12 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::main(arguments),
         Command::Report(arguments) => report::main(arguments),
         Command::Check(arguments) => check::main(arguments),
+        Command::Budget(arguments) => budget::main(arguments),
+        Command::Pack(arguments) => pack::main(arguments),
+        Command::Diff(arguments) => diff::main(arguments),
+        Command::Schema(arguments) => schema::main(arguments),
+        Command::Doctor(arguments) => doctor::main(arguments),
+        Command::Completions(arguments) => completions::main(arguments),
         Command::Baseline(arguments) => baseline::main(arguments),
         Command::Mark(arguments) => mark::main(arguments),
         Command::Lib(arguments) => lib::main(arguments),
@@ -73,35 +90,6 @@ fn emit(text: &str, file: Option<&PathBuf>) -> Result<()> {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             written => written.context("cannot write to standard output"),
         },
-    }
-}
-
-/// `under` limits the tests and their findings to the runners that descend from that pid.
-fn report_of(directory: &std::path::Path, under: Option<u32>) -> Result<Report> {
-    let Run { ledger, policies } = Run::read(directory)?;
-    let is_numbered = ledger.devices.values().all(|device| device.index.is_some());
-    let cards = if is_numbered { Vec::new() } else { nvml::cards_here() };
-    Ok(Builder::new(&ledger, &policies, &cards).report(under))
-}
-
-#[derive(clap::Args)]
-struct Runs {
-    /// Folders of runs [default: GPUTRACE_DIR, or the latest under gputrace-runs/]
-    #[arg(value_name = "RUN")]
-    runs: Vec<PathBuf>,
-}
-
-impl Runs {
-    /// A run that is given twice counts once.
-    fn report(mut self) -> Result<Report> {
-        if self.runs.is_empty() {
-            self.runs.push(latest()?);
-        }
-        let mut seen = std::collections::HashSet::new();
-        self.runs.retain(|run| seen.insert(run.canonicalize().unwrap_or_else(|_| run.clone())));
-        let reports: Vec<_> =
-            self.runs.iter().map(|run| report_of(run, None)).collect::<Result<_>>()?;
-        reports.into_iter().reduce(Report::merge).context("no run was given")
     }
 }
 

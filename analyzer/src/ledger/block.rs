@@ -181,6 +181,8 @@ impl Ledger {
             self.raise_peaks(device);
         }
         self.count_in_span(facts, adding);
+        self.count_in_engine(facts, adding);
+        self.count_in_timeline(facts, adding);
     }
 
     /// Changes what a live block is, and every total with it.

@@ -5,18 +5,8 @@ use gputrace_format::{Key, Kind, Memory, Origin, Overhead, Place};
 use super::contexts::ContextKey;
 use super::process::{Repeated, Whence};
 use super::tensors::Share;
-use super::{DeviceId, Facts, Ledger, Library, Nature, ProcessId, SpanId, StackRef};
+use super::{Facts, Ledger, Library, Nature, ProcessId, StackRef};
 use crate::units::Bytes;
-
-pub const OUT_OF_MEMORY: i32 = 2;
-
-/// A cache that sat idle while another process was refused.
-pub struct Starvation {
-    pub idle: Bytes,
-    pub victim: ProcessId,
-    pub span: Option<SpanId>,
-    pub wanted: Bytes,
-}
 
 impl Ledger {
     pub(super) fn memory(&mut self, process: ProcessId, memory: Memory) {
@@ -120,23 +110,10 @@ impl Ledger {
                 self.overhead(process, cause, place, origin)
             }
             Memory::Info { place, free, total, origin } => {
-                let (whence, stack) = self.whence(process, place, origin);
-                let queries = &mut self.processes[process].calls.queries;
-                *queries.entry(whence).or_default().again(stack) = (Bytes(free), Bytes(total));
+                self.note_query(process, place, (Bytes(free), Bytes(total)), origin)
             }
             Memory::Failed { call, result, bytes, place, origin } => {
-                let (whence, stack) = self.whence(process, place, origin);
-                // PyTorch empties its cache and tries again, and says so itself if that fails too.
-                let is_retried = call != "PyTorch"
-                    && self.stacks.all[stack].library == Some(Library::PyTorch)
-                    && self.processes[process].tensors.are_visible();
-                if let (OUT_OF_MEMORY, false, Some(device)) = (result, is_retried, whence.0) {
-                    self.note_starvation(process, device, whence.1, Bytes(bytes));
-                }
-                let failures = &mut self.processes[process].calls.failures;
-                let largest =
-                    failures.entry((call, result, is_retried, whence)).or_default().again(stack);
-                *largest = Bytes(bytes).max(*largest);
+                self.note_failure(process, call, result, bytes, place, origin)
             }
         }
     }
@@ -161,35 +138,17 @@ impl Ledger {
         Facts { stack, thread: origin.thread, ..self.new_facts(process, nature) }
     }
 
-    fn note_starvation(
-        &mut self,
-        victim: ProcessId,
-        device: DeviceId,
-        span: Option<SpanId>,
-        wanted: Bytes,
-    ) {
-        self.note_fragments(victim);
-        for &id in self.living.iter().filter(|id| **id != victim) {
-            let process = &self.processes[id];
-            let idle = process
-                .tally
-                .devices
-                .get(&device)
-                .map_or(Bytes::ZERO, |tally| tally.idle(process.tensors.are_visible()));
-            let is_worst =
-                self.starvations.get(&(id, device)).is_none_or(|known| idle > known.idle);
-            if is_worst && idle > Bytes::ZERO && idle >= wanted.min(Bytes::GIB) {
-                self.starvations.insert((id, device), Starvation { idle, victim, span, wanted });
-            }
-        }
-    }
-
     fn overhead(&mut self, process: ProcessId, cause: Overhead, place: Place, origin: Origin) {
         let (whence, stack) = self.whence(process, place, origin);
         self.processes[process].calls.overheads.entry((cause, whence)).or_default().again(stack);
     }
 
-    fn whence(&mut self, process: ProcessId, place: Place, origin: Origin) -> (Whence, StackRef) {
+    pub(super) fn whence(
+        &mut self,
+        process: ProcessId,
+        place: Place,
+        origin: Origin,
+    ) -> (Whence, StackRef) {
         let device = (place != Place::Unknown).then(|| self.locate(process, place)).flatten();
         let stack = self.processes[process].definitions.stack(origin.stack);
         let span =
@@ -199,7 +158,7 @@ impl Ledger {
 }
 
 impl<T> Repeated<T> {
-    fn again(&mut self, stack: StackRef) -> &mut T {
+    pub(super) fn again(&mut self, stack: StackRef) -> &mut T {
         (self.count, self.stack) = (self.count + 1, stack);
         &mut self.figures
     }

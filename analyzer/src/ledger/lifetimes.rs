@@ -46,6 +46,8 @@ impl Ledger {
         }
         self.note_last_holdings(id);
         self.note_fragments(id);
+        self.note_possible_refusal(id);
+        self.note_snapshot(id);
         self.processes[id].ended = Some(self.now);
         for block in self.blocks_of(id) {
             self.settle_if_unheld(block, id, self.processes[id].last_seen);

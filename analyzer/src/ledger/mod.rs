@@ -6,6 +6,7 @@ mod calls;
 mod contexts;
 mod counted;
 mod device;
+pub mod engines;
 mod gap;
 mod ids;
 mod keeping;
@@ -19,9 +20,12 @@ mod process;
 mod references;
 mod runner;
 mod samples;
+pub mod shortage;
+pub mod snapshot;
 mod span;
 mod stacks;
 mod tensors;
+pub mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -30,9 +34,9 @@ use foldhash::HashMap;
 use gputrace_format::{Ending, Record, Time, Unseen};
 
 pub use block::{Facts, Nature};
-pub use calls::OUT_OF_MEMORY;
 pub use device::{Device, uuid_from_text, uuid_text};
 pub use gap::Gap;
+pub use gputrace_format::OUT_OF_MEMORY;
 pub use ids::{DeviceId, Identity, LogId, ModuleRef, ProcessId, SiteId, SpanId, StackRef, Table};
 pub use kv_caches::Blockage;
 pub use leftover::{Fate, Leftover};
@@ -66,7 +70,11 @@ pub struct Ledger {
     pub kv_caches: kv_caches::KvCaches,
     pub declared_pools: Vec<counted::Declared>,
     /// The idle caches of processes at moments when another ran out of memory: the largest of each.
-    pub starvations: BTreeMap<(ProcessId, DeviceId), calls::Starvation>,
+    pub starvations: BTreeMap<(ProcessId, DeviceId), shortage::Starvation>,
+    pub shortages: shortage::Shortages,
+    pub engines: engines::Engines,
+    pub timeline: timeline::Timeline,
+    pub snapshots: snapshot::Snapshots,
     /// The pool of each block that stands for a rise in its count.
     counted_pools: HashMap<ids::BlockId, Arc<str>>,
     pub simulated: bool,

@@ -1,5 +1,7 @@
 //! Layouts of the report. They compute nothing.
 
+pub mod ci;
+pub mod engines;
 pub mod gate;
 pub mod html;
 pub mod table;

@@ -1,12 +1,11 @@
 //! Turns the ledger and its findings into the report.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use gputrace_format::{Card, procfs};
 
 use super::symbols::Symbols;
-use super::{Finding, FullPool, Holder, Kind, Origin, Report, Test, Verdict, wording};
+use super::{Kind, Origin, Report, Test, Verdict};
 use crate::ledger::{Ledger, Process, ProcessId, Span, SpanId, SpanKind, StackRef};
 use crate::rules::{self, Policies};
 use crate::units::{Bytes, count};
@@ -51,6 +50,8 @@ impl<'a> Builder<'a> {
             devices: self.devices(),
             processes: self.processes(),
             tests: tests.collect(),
+            engines: self.engines(),
+            timeline: self.timeline(&judged),
             findings,
             notes: self.notes(under.is_some()),
         }
@@ -66,7 +67,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The test or fixture that a section lies in.
-    fn outermost(&self, id: SpanId) -> SpanId {
+    pub(super) fn outermost(&self, id: SpanId) -> SpanId {
         match &self.ledger.spans[id] {
             Span { kind: SpanKind::Section { .. }, within: Some(outer), .. } => {
                 self.outermost(*outer)
@@ -100,76 +101,6 @@ impl<'a> Builder<'a> {
             peak_bytes: span.peak(),
             leaked_bytes: leaks.map(|finding| finding.bytes).sum(),
             devices: self.test_devices(span),
-        }
-    }
-
-    pub fn finding(&self, found: &rules::Finding) -> Finding {
-        let span = found.span.map(|span| &self.ledger.spans[span]);
-        let test = found.span.and_then(|span| self.test_name(self.outermost(span)));
-        let wide = span
-            .filter(|span| matches!(span.kind, SpanKind::Fixture { .. }))
-            .map(|span| span.name.clone());
-        let fixture = wide.or(found.fixture.as_deref().map(Into::into));
-        let holders = found.holders.iter().map(|(id, &bytes)| {
-            let process = &self.ledger.processes[*id];
-            Holder {
-                pid: process.start.key.pid,
-                name: process.name.clone(),
-                test: test.clone(),
-                fixture: fixture.clone(),
-                bytes,
-            }
-        });
-        let mut holders: Vec<_> = holders.collect();
-        holders.sort_by_key(|holder| Reverse(holder.bytes));
-        let words = wording::of(self, found);
-        Finding {
-            kind: found.reason.kind(),
-            reason: found.reason.name(),
-            fails: found.reason.fails(),
-            message: words.message,
-            details: words.details,
-            fix: words.fix,
-            bytes: found.bytes,
-            allocations: found.allocations,
-            overhead_bytes: found
-                .process
-                .zip(found.device)
-                .and_then(|place| self.ledger.watch.overheads.get(&place).copied()),
-            device: found.device.map(|device| self.uuid(device)),
-            pid: found
-                .pid
-                .or(found.process.map(|process| self.ledger.processes[process].start.key.pid)),
-            attempt: span.filter(|_| test.is_some()).map(|span| span.attempt),
-            test,
-            fixture,
-            overlapping_tests: found
-                .overlapped
-                .iter()
-                .filter_map(|span| self.test_name(*span))
-                .collect(),
-            delay_seconds: found.delay.map(|delay| delay.as_secs_f64()),
-            are_tensors: found.are_tensors,
-            held_by: found
-                .explanation
-                .iter()
-                .flat_map(|text| text.lines())
-                .map(Into::into)
-                .collect(),
-            full_pool: found.blockage.as_ref().map(|blockage| FullPool {
-                held_tokens: blockage.held,
-                capacity_tokens: blockage.capacity,
-                batch_tokens: blockage.batch,
-                failed_calls: blockage.refusals,
-                failed_tests: blockage
-                    .victims
-                    .iter()
-                    .filter_map(|span| self.test_name(*span))
-                    .collect(),
-            }),
-            origin: self.origin(found.stack),
-            holders,
-            key: found.key.clone().zip(found.span.map(usize::from)),
         }
     }
 

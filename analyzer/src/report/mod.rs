@@ -2,10 +2,16 @@
 
 mod build;
 mod cards;
+pub mod engines;
+mod finding;
+mod merge;
 mod model;
+pub mod oom;
 mod processes;
 mod symbols;
+pub mod timeline;
 mod wording;
 
 pub use build::Builder;
+pub use finding::*;
 pub use model::*;

@@ -1,12 +1,15 @@
 //! The JSON report. Fields may be added; none may change its name or meaning. See `docs/report.md`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Finding;
+use super::engines::Engine;
+use super::timeline::Timeline;
 pub use crate::rules::Kind;
-use crate::settings::LeakKey;
 use crate::units::Bytes;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Report {
     pub schema: u32,
     pub simulated: bool,
@@ -15,11 +18,14 @@ pub struct Report {
     pub processes: Vec<Process>,
     pub tests: Vec<Test>,
     pub findings: Vec<Finding>,
+    pub engines: Vec<Engine>,
+    #[serde(skip)]
+    pub timeline: Timeline,
     /// Limits of this report that do not change its verdict.
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Clean,
@@ -27,7 +33,7 @@ pub enum Verdict {
     Incomplete,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Device {
     pub uuid: String,
     pub index: u32,
@@ -41,7 +47,7 @@ pub struct Device {
     pub last: Option<Balance>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Balance {
     pub used_bytes: Bytes,
     pub free_bytes: Bytes,
@@ -53,7 +59,7 @@ pub struct Balance {
     pub unmatched_bytes: Bytes,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Process {
     pub pid: u32,
     pub parent_pid: u32,
@@ -77,13 +83,13 @@ pub struct Process {
     pub memory_queries: Vec<MemoryQuery>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Ancestor {
     pub pid: u32,
     pub name: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ProcessDevice {
     pub device: String,
     pub held_bytes: Bytes,
@@ -96,7 +102,7 @@ pub struct ProcessDevice {
     pub pytorch_peak: Option<TorchUse>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct TorchUse {
     pub allocated_bytes: Bytes,
     pub reserved_bytes: Bytes,
@@ -104,7 +110,7 @@ pub struct TorchUse {
 }
 
 /// A large segment of PyTorch's cache, and the small tensors that pin it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Fragment {
     pub device: Option<String>,
     pub segment_bytes: Bytes,
@@ -114,23 +120,14 @@ pub struct Fragment {
     pub tensors: Vec<Tensor>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Tensor {
     pub bytes: Bytes,
     #[serde(flatten)]
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct FullPool {
-    pub held_tokens: u64,
-    pub capacity_tokens: u64,
-    pub batch_tokens: Option<u32>,
-    pub failed_calls: u64,
-    pub failed_tests: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Site {
     pub device: Option<String>,
     pub held_bytes: Bytes,
@@ -146,14 +143,14 @@ pub struct Site {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Origin {
     /// The innermost frame in the user's own code.
     pub site: Option<Frame>,
     pub stack: Vec<Frame>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Frame {
     pub function: String,
     pub file: Option<String>,
@@ -166,7 +163,7 @@ pub struct Frame {
 }
 
 /// Calls of one kind from one site.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Calls {
     pub device: Option<String>,
     pub test: Option<String>,
@@ -175,14 +172,14 @@ pub struct Calls {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Overhead {
     pub cause: &'static str,
     #[serde(flatten)]
     pub calls: Calls,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct FailedCall {
     pub call: String,
     pub result: i32,
@@ -194,7 +191,7 @@ pub struct FailedCall {
     pub calls: Calls,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct MemoryQuery {
     pub free_bytes: Bytes,
     pub total_bytes: Bytes,
@@ -202,7 +199,7 @@ pub struct MemoryQuery {
     pub calls: Calls,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Test {
     pub id: String,
     /// From 1; a rerun is listed again.
@@ -216,7 +213,7 @@ pub struct Test {
     pub devices: Vec<TestDevice>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TestDevice {
     pub device: String,
     pub before_bytes: Bytes,
@@ -231,51 +228,11 @@ pub struct TestDevice {
     pub pytorch_after: Option<TorchUse>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct CardUse {
     pub used_bytes: Bytes,
     pub free_bytes: Bytes,
     pub total_bytes: Bytes,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub kind: Kind,
-    pub reason: &'static str,
-    pub fails: bool,
-    pub message: String,
-    /// Who holds it and what became of it, a line each.
-    pub details: Vec<String>,
-    pub fix: Option<String>,
-    pub bytes: Bytes,
-    pub allocations: u64,
-    pub overhead_bytes: Option<Bytes>,
-    pub device: Option<String>,
-    pub pid: Option<u32>,
-    pub test: Option<String>,
-    pub attempt: Option<u32>,
-    pub fixture: Option<String>,
-    pub overlapping_tests: Vec<String>,
-    pub delay_seconds: Option<f64>,
-    pub are_tensors: bool,
-    /// What the gate found to hold it, a line each.
-    pub held_by: Vec<String>,
-    pub full_pool: Option<FullPool>,
-    #[serde(flatten)]
-    pub origin: Origin,
-    pub holders: Vec<Holder>,
-    /// With the span that it belongs to, since a rerun has the same key.
-    #[serde(skip)]
-    pub key: Option<(LeakKey, usize)>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Holder {
-    pub pid: u32,
-    pub name: String,
-    pub test: Option<String>,
-    pub fixture: Option<String>,
-    pub bytes: Bytes,
 }
 
 impl Verdict {
@@ -289,25 +246,6 @@ impl Verdict {
 }
 
 impl Report {
-    /// Adds a run that was judged by itself.
-    pub fn merge(mut self, other: Self) -> Self {
-        for device in other.devices {
-            match self.devices.iter_mut().find(|known| known.uuid == device.uuid) {
-                Some(known) => known.peak_bytes = known.peak_bytes.max(device.peak_bytes),
-                None => self.devices.push(device),
-            }
-        }
-        self.simulated |= other.simulated;
-        self.processes.extend(other.processes);
-        self.tests.extend(other.tests);
-        self.findings.extend(other.findings);
-        self.findings.sort_by_key(|finding| std::cmp::Reverse((finding.fails, finding.bytes)));
-        let notes: Vec<_> =
-            other.notes.into_iter().filter(|note| !self.notes.contains(note)).collect();
-        self.notes.extend(notes);
-        Self { verdict: Verdict::of(&self.findings), ..self }
-    }
-
     /// `GPU 0`, for a UUID.
     pub fn label(&self, uuid: &str) -> String {
         let device = self.devices.iter().find(|device| device.uuid == uuid);

@@ -12,7 +12,7 @@ use crate::ledger::{Blockage, DeviceId, Leftover, Nature, ProcessId, SpanId, Spa
 use crate::settings::LeakKey;
 use crate::units::Bytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Leak,

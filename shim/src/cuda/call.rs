@@ -2,10 +2,12 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use gputrace_format::{Key, Kind, Memory, Overhead, Pending, Place, PoolId, Record, Time};
+use gputrace_format::{
+    Key, Kind, Memory, OUT_OF_MEMORY, Overhead, Pending, Place, PoolId, Record, Time,
+};
 
 use super::hook::Hook;
-use super::types::{CuResult, OUT_OF_MEMORY, SUCCESS};
+use super::types::{CuResult, SUCCESS};
 use crate::pytest;
 use crate::recorder::{Inside, Recorder, observe};
 

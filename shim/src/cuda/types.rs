@@ -5,7 +5,6 @@ use gputrace_format::{Ordinal, Place};
 /// An integer, not an enum: a newer driver has results that we do not know.
 pub type CuResult = i32;
 pub const SUCCESS: CuResult = 0;
-pub const OUT_OF_MEMORY: CuResult = 2;
 pub const NOT_FOUND: CuResult = 500;
 
 /// Any pointer or handle that we pass on without looking behind it.

@@ -1,0 +1,1 @@
+//! Inference engines: how each is known, and how it sizes its pool.

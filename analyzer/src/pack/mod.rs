@@ -1,0 +1,1 @@
+//! A run as one file, which gives the same report anywhere.

@@ -1,0 +1,1 @@
+//! An engine's breakdown and budget, for a terminal.

@@ -1,0 +1,1 @@
+//! An out-of-memory failure, as the report gives it.
