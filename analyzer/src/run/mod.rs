@@ -3,6 +3,7 @@
 mod chunks;
 mod locate;
 mod logs;
+pub mod secrets;
 mod stored;
 
 use std::path::Path;
