@@ -60,8 +60,17 @@ impl Builder<'_> {
         }
     }
 
+    pub(super) fn cards_in_order(&self) -> Vec<DeviceId> {
+        let mut ids: Vec<_> = self.ledger.devices.iter().map(|(id, _)| id).collect();
+        ids.sort_by_cached_key(|id| {
+            index_of(self.ledger, self.cards_here, &self.ledger.devices[*id])
+        });
+        ids
+    }
+
     pub fn devices(&self) -> Vec<Device> {
-        let describe = |(id, device): (DeviceId, &ledger::Device)| {
+        let describe = |id: DeviceId| {
+            let device = &self.ledger.devices[id];
             let samples = || {
                 self.ledger
                     .watch
@@ -82,16 +91,13 @@ impl Builder<'_> {
                 last: samples().next_back().map(balance),
             }
         };
-        let mut devices: Vec<_> = self.ledger.devices.iter().map(describe).collect();
-        devices.sort_by_key(|device| device.index);
-        devices
+        self.cards_in_order().into_iter().map(describe).collect()
     }
 
     pub(super) fn test_devices(&self, span: &Span) -> Vec<TestDevice> {
-        let mut devices: Vec<_> = self.ledger.devices.iter().collect();
-        devices.sort_by_key(|(_, device)| index_of(self.ledger, self.cards_here, device));
         let (watch, ended) = (&self.ledger.watch, span.ended.unwrap_or(self.ledger.now));
-        let describe = |(id, device): (DeviceId, &ledger::Device)| {
+        let describe = |id: DeviceId| {
+            let device = &self.ledger.devices[id];
             let figures = span.figures.get(&id).copied().unwrap_or_default();
             let Figures { before, peak, after, resident_peak, .. } = figures;
             let torch = |now| torch_use(now, figures.torch_peak);
@@ -116,6 +122,6 @@ impl Builder<'_> {
                 }),
             }
         };
-        devices.into_iter().map(describe).collect()
+        self.cards_in_order().into_iter().map(describe).collect()
     }
 }

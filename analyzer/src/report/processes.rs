@@ -12,14 +12,19 @@ const PINNING_TENSORS: usize = 3;
 
 impl Builder<'_> {
     /// A log that was left behind by an exec, and has nothing to tell, is not listed.
-    pub(super) fn processes(&self) -> Vec<Process> {
+    pub(super) fn listed_processes(&self) -> Vec<ProcessId> {
         let all = || self.ledger.processes.iter().filter(|(_, process)| !process.is_collector);
         let latest: foldhash::HashMap<_, _> =
             all().map(|(id, process)| (process.identity(), id)).collect();
         let listed = all().filter(|(id, process)| {
             latest[&process.identity()] == *id || process.last_change != Time(0)
         });
-        listed.map(|(id, process)| self.process(id, process)).collect()
+        listed.map(|(id, _)| id).collect()
+    }
+
+    pub(super) fn processes(&self) -> Vec<Process> {
+        let listed = self.listed_processes().into_iter();
+        listed.map(|id| self.process(id, &self.ledger.processes[id])).collect()
     }
 
     fn process(&self, id: ProcessId, process: &ledger::Process) -> Process {
@@ -113,7 +118,6 @@ impl Builder<'_> {
     }
 
     fn sites(&self, tally: &Tally) -> Vec<Site> {
-        let began = self.ledger.processes.values().next().map_or(Time(0), |first| first.first_seen);
         let sites = tally.sites.iter().map(|((_, device), site)| Site {
             device: device.map(|device| self.uuid(device)),
             held_bytes: site.held,
@@ -124,7 +128,7 @@ impl Builder<'_> {
             is_pytorch: self.ledger.stacks.all[site.stack].library
                 == Some(ledger::Library::PyTorch),
             thread: site.thread,
-            first_seconds: site.first.since(began).as_secs_f64(),
+            first_seconds: self.seconds(site.first),
             origin: self.origin(site.stack),
         });
         let mut sites: Vec<_> = sites.collect();

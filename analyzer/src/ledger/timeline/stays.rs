@@ -1,0 +1,69 @@
+//! The blocks that took the most room for the longest, so that an instant can name its lines of code.
+
+use gputrace_format::Time;
+
+use crate::ledger::{DeviceId, Facts, Nature, ProcessId, SpanId, StackRef};
+use crate::units::Bytes;
+
+const KEPT: usize = 20_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stay {
+    pub process: ProcessId,
+    pub device: DeviceId,
+    pub bytes: Bytes,
+    pub is_tensor: bool,
+    pub stack: StackRef,
+    pub span: Option<SpanId>,
+    pub born: Time,
+    /// `None` while it lives.
+    pub freed: Option<Time>,
+    /// Bytes times nanoseconds.
+    area: u128,
+}
+
+#[derive(Clone, Default)]
+pub struct Stays {
+    kept: Vec<Stay>,
+    /// No stay of this area or less can be among the largest.
+    floor: u128,
+}
+
+impl Stays {
+    #[inline]
+    pub fn offer(&mut self, facts: &Facts, device: DeviceId, now: Time, is_freed: bool) {
+        let nanos = now.0.saturating_sub(facts.born.0).max(u64::from(!is_freed));
+        let area = u128::from(facts.bytes.0) * u128::from(nanos);
+        if area > self.floor {
+            self.kept.push(Stay {
+                process: facts.process,
+                device,
+                bytes: facts.bytes,
+                is_tensor: facts.nature == Nature::Tensor,
+                stack: facts.stack,
+                span: facts.owner.as_ref().filter(|by| !by.is_ambiguous).map(|by| by.span),
+                born: facts.born,
+                freed: is_freed.then_some(now),
+                area,
+            });
+            if self.kept.len() >= 2 * KEPT {
+                self.trim();
+            }
+        }
+    }
+
+    /// Oldest first.
+    pub fn largest(mut self) -> Vec<Stay> {
+        self.trim();
+        self.kept.sort_by_key(|stay| (stay.born, stay.process, stay.bytes, stay.stack));
+        self.kept
+    }
+
+    fn trim(&mut self) {
+        if self.kept.len() > KEPT {
+            let rank = |stay: &Stay| std::cmp::Reverse((stay.area, stay.born));
+            self.floor = self.kept.select_nth_unstable_by_key(KEPT, rank).1.area;
+            self.kept.truncate(KEPT);
+        }
+    }
+}
