@@ -45,14 +45,8 @@ pub fn finding(finding: &Finding, callers: usize) -> Vec<String> {
         .collect()
 }
 
-fn is_urgent(finding: &&Finding) -> bool {
-    finding.fails
-        || matches!(finding.kind, Kind::Blind | Kind::PoolFull)
-        || finding.reason == "starving"
-}
-
 fn urgent(report: &Report, most: usize, lines: &mut Vec<String>) {
-    let urgent: Vec<_> = report.findings.iter().filter(is_urgent).collect();
+    let urgent: Vec<_> = report.findings.iter().filter(|finding| finding.urgent).collect();
     for found in urgent.iter().take(most) {
         lines.push(String::new());
         lines.extend(finding(found, CALLERS));
@@ -74,7 +68,7 @@ pub fn summary(report: &Report) -> String {
             let listed = report
                 .findings
                 .iter()
-                .filter(|finding| finding.kind == kind && !is_urgent(finding))
+                .filter(|finding| finding.kind == kind && !finding.urgent)
                 .count();
             (listed > 0).then(|| format!("{listed} {}", label(kind)))
         });
@@ -144,7 +138,7 @@ fn refusals(report: &Report) -> Vec<String> {
 }
 
 fn listed(report: &Report) -> Vec<String> {
-    let lines = report.findings.iter().filter(|finding| !is_urgent(finding)).map(|finding| {
+    let lines = report.findings.iter().filter(|finding| !finding.urgent).map(|finding| {
         let site = finding
             .origin
             .site

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Builder, Kind, Origin, wording};
+use super::oom::{Oom, Victim};
+use super::{Builder, Frame, Kind, Origin, wording};
 use crate::ledger::SpanKind;
 use crate::rules;
 use crate::settings::LeakKey;
@@ -16,6 +17,8 @@ pub struct Finding {
     pub kind: Kind,
     pub reason: &'static str,
     pub fails: bool,
+    /// Whether a summary shows it in full. An `oom` that is listed under an urgent cause is not.
+    pub urgent: bool,
     pub message: String,
     /// Who holds it and what became of it, a line each.
     pub details: Vec<String>,
@@ -34,6 +37,10 @@ pub struct Finding {
     /// What the gate found to hold it, a line each.
     pub held_by: Vec<String>,
     pub full_pool: Option<FullPool>,
+    /// For an `oom` on a card, its figures and its cause.
+    pub oom: Option<Oom>,
+    /// The failures that its memory caused, the earliest first. A line of `details` sums them up.
+    pub victims: Vec<Victim>,
     #[serde(flatten)]
     pub origin: Origin,
     pub holders: Vec<Holder>,
@@ -49,6 +56,14 @@ pub struct Holder {
     pub test: Option<String>,
     pub fixture: Option<String>,
     pub bytes: Bytes,
+    /// In an `oom`: the cause that it would be, as the finding's `reason` names causes, or `own`.
+    pub role: Option<&'static str>,
+    /// In an `oom`: whether the cause names it.
+    pub is_culprit: bool,
+    /// In an `oom`: the pool, if it is a pool's reserve and not memory in use.
+    pub pool: Option<String>,
+    /// In an `oom`: where it was allocated; null for several small sites together.
+    pub site: Option<Frame>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -76,6 +91,10 @@ impl Builder<'_> {
                 test: test.clone(),
                 fixture: fixture.clone(),
                 bytes,
+                role: None,
+                is_culprit: false,
+                pool: None,
+                site: None,
             }
         });
         let mut holders: Vec<_> = holders.collect();
@@ -85,6 +104,9 @@ impl Builder<'_> {
             kind: found.reason.kind(),
             reason: found.reason.name(),
             fails: found.reason.fails(),
+            urgent: found.reason.is_urgent(),
+            oom: None,
+            victims: Vec::new(),
             message: words.message,
             details: words.details,
             fix: words.fix,

@@ -68,6 +68,12 @@ impl Reason {
         )
     }
 
+    pub fn is_urgent(self) -> bool {
+        self.fails()
+            || self == Self::Starving
+            || matches!(self.kind(), Kind::Blind | Kind::PoolFull)
+    }
+
     pub fn kind(self) -> Kind {
         match self {
             Self::Leak | Self::Growing | Self::Overgrown | Self::ContextPile => Kind::Leak,

@@ -41,7 +41,8 @@ pub fn masked(line: &str) -> String {
         return line;
     }
     for pattern in PATTERNS.iter() {
-        let groups = pattern.captures_iter(&line).filter_map(|it| it.iter().skip(1).flatten().next());
+        let groups =
+            pattern.captures_iter(&line).filter_map(|it| it.iter().skip(1).flatten().next());
         for secret in groups.map(|group| group.range()).collect::<Vec<_>>().into_iter().rev() {
             let parts = line[secret.clone()].split('\0');
             let stars: Vec<_> = parts.map(|part| &MASK[..part.len().min(MASK.len())]).collect();

@@ -1,6 +1,6 @@
 //! What programs were told of the free memory, and what they were refused.
 
-use gputrace_format::{OUT_OF_MEMORY, Origin, Place};
+use gputrace_format::{Holder, OUT_OF_MEMORY, Origin, Place};
 
 use super::{DeviceId, Ledger, Library, ProcessId, SpanId};
 use crate::units::Bytes;
@@ -73,6 +73,9 @@ impl Ledger {
             }
         }
     }
+
+    /// Call with each sample of a card.
+    pub(super) fn note_tenants(&mut self, _: DeviceId, _: &[Holder], _overhead: Bytes) {}
 
     /// Call as a program ends, while it still holds its memory.
     pub(super) fn note_possible_refusal(&mut self, _process: ProcessId) {}
