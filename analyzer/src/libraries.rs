@@ -20,6 +20,11 @@ pub fn shim() -> Result<PathBuf> {
     from_wheel().map_or_else(|| Ok(unpack(&[(SHIM_NAME, SHIM)])?.join(SHIM_NAME)), Ok)
 }
 
+/// Whether that file is the library of this very build.
+pub fn is_shim(path: &Path) -> bool {
+    holds(path, SHIM)
+}
+
 /// A folder for `LD_LIBRARY_PATH`. NVML is a copy, since the loader takes a link for the same library.
 pub fn simulator() -> Result<PathBuf> {
     let folder = unpack(&[
@@ -56,7 +61,7 @@ fn from_wheel() -> Option<PathBuf> {
     });
     copies
         .map(|packages| packages.join("gputrace/lib").join(SHIM_NAME))
-        .find(|path| is_listable(path) && holds(path, SHIM))
+        .find(|path| is_listable(path) && is_shim(path))
 }
 
 fn unpack(files: &[(&str, &[u8])]) -> Result<PathBuf> {

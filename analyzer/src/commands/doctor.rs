@@ -1,8 +1,0 @@
-use anyhow::{Result, bail};
-
-#[derive(clap::Args)]
-pub struct Arguments {}
-
-pub fn main(_: Arguments) -> Result<u8> {
-    bail!("`doctor` is not built yet")
-}
