@@ -16,3 +16,15 @@ install_into() {
     PATH=$environment/bin:$PATH
     python -m pip install --quiet --disable-pip-version-check "$@" .
 }
+
+# Installs packages from conda-forge into a folder, unless an earlier call did.
+conda_into() {
+    prefix=$1
+    shift
+    [ "$(cat "$prefix.done" 2>/dev/null)" != "$*" ] || return 0
+    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+        require micromamba "install it, mamba or conda, to fetch $*"
+    rm -rf "$prefix"
+    "$conda" create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2
+    echo "$*" >"$prefix.done"
+}

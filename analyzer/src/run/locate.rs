@@ -24,15 +24,17 @@ pub fn latest() -> Result<PathBuf> {
         return Ok(named.into());
     }
     let runs = read_dir(DEFAULT_PARENT).into_iter().flatten().flatten().map(|entry| entry.path());
-    // A name begins with the second at which its run began, and ends with a pid.
-    let began = |path: &PathBuf| {
-        let second = path.to_str().and_then(|name| Some(name.rsplit_once('-')?.0.to_owned()));
-        (second, path.metadata().and_then(|found| found.modified()).ok())
-    };
-    let newest = runs.filter(|path| has_logs(path)).max_by_key(began);
+    let newest = runs.filter(|path| has_logs(path)).max_by_key(|path| began(path));
     newest.with_context(|| {
         format!("there is no run in ./{DEFAULT_PARENT}; name its folder. {WHY_NONE}")
     })
+}
+
+/// Orders runs. A name begins with the day and the second at which its run began.
+pub fn began(run: &Path) -> impl Ord + use<> {
+    let name = run.file_name().unwrap_or_default().to_string_lossy();
+    let second: Vec<_> = name.split('-').take(2).map(str::to_owned).collect();
+    (second, run.metadata().and_then(|found| found.modified()).ok())
 }
 
 pub fn ensure_run(directory: &Path) -> Result<()> {

@@ -1,4 +1,4 @@
-"""Describes this interpreter for `gputrace doctor`, without the seconds that importing torch takes."""
+"""Describes this interpreter for `gputrace doctor`, without importing torch, which is slow."""
 
 import sys
 
