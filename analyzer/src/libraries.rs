@@ -12,9 +12,9 @@ use gputrace_format::run_directory::RUNTIME_NAME;
 use rustix::fs::StatVfsMountFlags;
 
 pub const SHIM_NAME: &str = "libgputrace.so";
-const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgputrace.so"));
-const SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/simulator.so"));
-const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
+static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgputrace.so"));
+static SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/simulator.so"));
+static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
 
 pub fn shim() -> Result<PathBuf> {
     from_wheel().map_or_else(|| Ok(unpack(&[(SHIM_NAME, SHIM)])?.join(SHIM_NAME)), Ok)
