@@ -3,7 +3,9 @@
 //! `docs/format.md` describes the bytes. Records are encoded by position, so a released version
 //! may only gain variants at the end of an enum; any other change raises [`VERSION`].
 
+mod census;
 mod clock;
+pub mod heirs;
 mod layout;
 mod memory;
 mod observation;
@@ -15,6 +17,7 @@ pub mod run_directory;
 mod stack;
 mod writer;
 
+pub use census::{Census, Heir, Living};
 pub use clock::Time;
 pub use layout::VERSION;
 pub use memory::{
@@ -23,6 +26,6 @@ pub use memory::{
 pub use observation::{Card, CardSample, Holder, Observation, Relation};
 pub use process::{Ancestor, Domain, ProcessKey, Start};
 pub use reader::{Damage, Ending, OpenError, Reader};
-pub use record::{Boundary, Census, Device, Driver, KvCall, Phase, Record, Unseen};
+pub use record::{Boundary, Device, Driver, KvCall, Phase, Record, Unseen};
 pub use stack::{CodeId, Frame, ModuleId, StackId};
 pub use writer::{Pending, Writer};

@@ -11,7 +11,10 @@ pub enum Observation {
     /// NVML's answers between `began` and the record's time.
     Sample { began: Time, cards: Vec<CardSample> },
     /// Every thread of the process has ended, whether or not it was reaped.
-    Ended(ProcessKey),
+    /// `status` is as `waitpid` gives it.
+    Ended { key: ProcessKey, status: Option<i32> },
+    /// The command that this process ran has ended.
+    CommandEnded(ProcessKey),
     /// The run is over. A collector's log without this was cut off, or is still growing.
     Finished,
 }

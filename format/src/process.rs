@@ -41,6 +41,8 @@ pub struct Start {
     pub boot_unix_nanos: u64,
     /// As they were at birth, the parent first.
     pub ancestors: Vec<Ancestor>,
+    /// The first traced process of its line, which may be itself.
+    pub root: ProcessKey,
     pub directory: String,
     /// Those of [`RECORDED_VARIABLES`](crate::run_directory::RECORDED_VARIABLES) that were set.
     pub variables: BTreeMap<String, String>,

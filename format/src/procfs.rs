@@ -1,4 +1,4 @@
-//! What `/proc` says of a process, read without allocating.
+//! What `/proc` says of a process, read without allocating unless a function says so.
 
 use std::fmt::Write;
 use std::time::SystemTime;
@@ -8,7 +8,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, test_kill_process};
 
-use crate::{Domain, ProcessKey, Start, Time};
+use crate::run_directory::RECORDED_VARIABLES;
+use crate::{Domain, Living, ProcessKey, Start, Time};
 
 /// The kernel's name for a process.
 pub type Name = ArrayVec<u8, 16>;
@@ -19,6 +20,10 @@ pub struct Stat {
     pub parent: u32,
     /// It has ended, or nothing can stop it from ending.
     pub ended: bool,
+    /// It has not called `exec` since it was forked.
+    pub is_fork: bool,
+    /// As `waitpid` gives it, while the process is a zombie.
+    pub status: Option<i32>,
 }
 
 pub fn own_pid() -> u32 {
@@ -49,10 +54,11 @@ fn stat_at(path: &str) -> Result<Stat> {
 
 fn parse(line: &[u8]) -> Option<Stat> {
     const EXITING: u64 = 0x4;
+    const NO_EXEC: u64 = 0x40;
     const SIGNALLED: u64 = 0x400;
     let open = line.iter().position(|byte| *byte == b'(')?;
     let close = line.iter().rposition(|byte| *byte == b')')?;
-    let rest = str::from_utf8(line.get(close + 2..)?).ok()?;
+    let rest = str::from_utf8(line.get(close + 2..)?).ok()?.trim_end();
     // Numbered as in proc(5).
     let field = |number: usize| rest.split(' ').nth(number - 3)?.parse::<u64>().ok();
     let (flags, threads) = (field(9)?, field(20)?);
@@ -66,31 +72,66 @@ fn parse(line: &[u8]) -> Option<Stat> {
         name: line.get(open + 1..close)?.iter().copied().take(16).collect(),
         parent: field(4)? as u32,
         ended: killed || exited,
+        is_fork: flags & NO_EXEC != 0,
+        status: rest.starts_with('Z').then(|| field(52)).flatten().map(|status| status as i32),
     })
+}
+
+/// This process, and its present ancestors.
+pub fn callers() -> impl Iterator<Item = u32> {
+    std::iter::successors(own_stat(), |child| stat(child.parent).ok()).map(|stat| stat.key.pid)
+}
+
+pub fn exists(pid: u32) -> bool {
+    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
 }
 
 /// In doubt, it lives.
 pub fn lives(key: ProcessKey) -> bool {
-    match stat(key.pid) {
-        Ok(stat) => !stat.ended && (stat.key == key || key.start_ticks == 0),
-        // `/proc` may hide a process that exists.
-        Err(_) => Pid::from_raw(key.pid as i32)
-            .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
+    Living::look(key).is_some()
+}
+
+/// The process's name as `ps` would show it. It allocates.
+pub fn title(stat: &Stat) -> String {
+    let mut line = [0; 1024];
+    let line = read(&format!("/proc/{}/cmdline", stat.key.pid), &mut line).unwrap_or_default();
+    display_name(String::from_utf8_lossy(&stat.name).into_owned(), &split_arguments(line))
+}
+
+pub fn split_arguments(line: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(line)
+        .trim_end_matches(['\0', ' '])
+        .split('\0')
+        .map(Into::into)
+        .collect()
+}
+
+/// The kernel's name has 15 bytes; a title that a program gives itself may be longer.
+pub fn display_name(name: String, arguments: &[String]) -> String {
+    let first = arguments.first().map_or("", String::as_str);
+    let program = first.rsplit('/').next().unwrap_or(first);
+    let is_title = arguments.len() == 1 && !first.is_empty() && !first.starts_with(['/', '.']);
+    match () {
+        () if is_title => first.to_owned(),
+        () if program.starts_with(&name) => program.to_owned(),
+        () => name,
     }
 }
 
-/// A [`Start`] with this machine's part filled in. Unlike the rest of this module, it allocates.
+/// A [`Start`] with this machine's part filled in. It allocates.
 pub fn describe_machine() -> Start {
     let mut buffer = [0; 64];
     let boot_id = read("/proc/sys/kernel/random/boot_id", &mut buffer).unwrap_or_default();
     let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |stat| stat.st_ino);
     let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    let recorded = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
     Start {
         domain: Domain(crc32fast::hash(&[boot_id, &namespace.to_le_bytes()].concat())),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         boot_id: String::from_utf8_lossy(boot_id).trim().to_owned(),
         boot_unix_nanos: unix_nanos.saturating_sub(Time::now().0),
         directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+        variables: RECORDED_VARIABLES.iter().filter_map(recorded).collect(),
         ..Start::default()
     }
 }

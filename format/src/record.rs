@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    CodeId, Frame, Memory, ModuleId, Observation, Origin, ProcessKey, StackId, Start, Time,
-};
+use crate::{Census, CodeId, Frame, Memory, ModuleId, Observation, Origin, StackId, Start};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
@@ -106,14 +104,6 @@ pub enum Boundary {
     Process {
         test: String,
     },
-}
-
-/// Which processes of the writer's domain live. A process whose log began before `began` and that
-/// is not listed has ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Census {
-    pub began: Time,
-    pub alive: Vec<ProcessKey>,
 }
 
 /// Something that the process could do from here on without its being recorded.

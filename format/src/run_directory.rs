@@ -27,6 +27,11 @@ pub const RECORDED_VARIABLES: &[&str] = &[
     "GPUTRACE_MIN_LEAK",
     "GPUTRACE_WARM_UP",
     "GPUTRACE_SHARED",
+    "GPUTRACE_NODE",
+    "GROUP_RANK",
+    "GROUP_WORLD_SIZE",
+    "SLURM_NODEID",
+    "SLURM_STEP_NUM_NODES",
 ];
 
 /// Holds the runs that were given no directory.

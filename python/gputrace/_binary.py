@@ -34,10 +34,10 @@ def binary() -> str:
     raise GputraceError("the gputrace binary is missing; reinstall, or set GPUTRACE_BINARY")
 
 
-def call(*arguments: str) -> dict[str, Any]:
+def call(*arguments: str, given: str = "") -> dict[str, Any]:
     """Runs a command that prints one JSON object."""
     try:
-        done = _run([binary(), *arguments], capture_output=True, stdin=subprocess.DEVNULL)
+        done = _run([binary(), *arguments], capture_output=True, input=given.encode())
     except OSError as cause:
         raise GputraceError(f"cannot run {binary()}: {cause}") from cause
     if done.returncode != 0:

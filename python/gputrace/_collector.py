@@ -33,6 +33,7 @@ class Collector:
         self.is_recording: bool = joined["is_recording"]
         self.fail: bool = joined["fail"]
         self.table: bool = joined["table"]
+        self.reap: bool = joined["reap"]
         self.trouble: str | None = joined["trouble"]
         self._wait: float = joined["wait"]
         self._socket: str | None = joined["socket"]
@@ -64,6 +65,17 @@ class Collector:
         """The open scope's `blocks` in this process, and the `pids` of its GPU processes."""
         count_pools()
         return self.ask("holding") or {"blocks": [], "pids": []}
+
+    def reap_abandoned(self) -> tuple[str, bool]:
+        """Ends what the last test abandoned. Gives what happened, and whether all of it is gone."""
+        targets = (self.ask("abandoned") or {}).get("targets")
+        if not targets:
+            return "", False
+        try:
+            answer = _binary.call("internal", "reap", given=dumps(targets))
+        except _binary.GputraceError as cause:
+            return f"nothing was reaped: {cause}", False
+        return answer["text"].rstrip(), not answer["has_failed"]
 
     def _exchange(self, request: str) -> dict[str, Any]:
         # No descriptor stays open for a test to close or a child to inherit. `SocketType` is the

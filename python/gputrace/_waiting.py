@@ -16,5 +16,5 @@ def wait_for_free(size: int | str, timeout: float = 60.0) -> None:
     run = [f"--run={_shim.DIRECTORY}"] if _shim.is_traced() else []
     wanted = str(_binary.parse_size(size))
     answer = _binary.call("internal", "wait-free", *run, "--", wanted, str(timeout))
-    if "timeout" in answer:
-        raise FreeMemoryTimeoutError(answer["timeout"])
+    if answer["timed_out"]:
+        raise FreeMemoryTimeoutError(answer["message"])

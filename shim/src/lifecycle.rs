@@ -5,7 +5,7 @@ use std::panic;
 use gputrace_format::Record;
 
 use crate::loader::fork_gate;
-use crate::process::{Process, lineage, settings};
+use crate::process::{Process, has_living_descendant, lineage, settings};
 use crate::recorder::{Inside, observe};
 use crate::{errno, interpose, marks, pytest};
 
@@ -45,13 +45,20 @@ extern "C" fn after_fork_in_child() {
 }
 
 extern "C" fn on_exit() {
-    if Process::existing().and_then(Process::existing_writer).is_some()
+    if (Process::existing().and_then(Process::existing_writer).is_some() || is_outlived())
         && let Some(inside) = Inside::enter()
     {
         observe(&inside, |recorder| {
             recorder.process.record_title();
             pytest::end_session(recorder.process);
+            recorder.process.record_survivors();
             recorder.process.record(&Record::Exit);
         });
     }
+}
+
+/// Whether this is a run's first process, and a descendant that has a log may still live.
+fn is_outlived() -> bool {
+    let _errno = errno::Preserved::now();
+    lineage::current().is_root() && panic::catch_unwind(has_living_descendant).unwrap_or(false)
 }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use gputrace_format::{ProcessKey, Time, procfs};
+use gputrace_format::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::server::Collector;
+use crate::handle::key_of;
 use crate::ledger::{RawFrame, Runner, SpanId};
+use crate::live::{leftovers, reap};
 use crate::render;
 use crate::report::Builder;
 use crate::rules::{self, Reason};
@@ -43,10 +45,14 @@ pub enum Request {
     Settle {
         pid: u32,
     },
-}
-
-fn key_of(pid: u32) -> ProcessKey {
-    procfs::stat(pid).map_or(ProcessKey { pid, start_ticks: 0 }, |stat| stat.key)
+    /// The command that this process ran has ended. Answer once it is known what outlives it.
+    Over {
+        pid: u32,
+    },
+    /// Which processes did the test that just ended abandon?
+    Abandoned {
+        pid: u32,
+    },
 }
 
 impl Collector {
@@ -75,13 +81,19 @@ impl Collector {
             Request::Verdict { pid, wait, table } => {
                 self.with_runner(pid, asked, |runner| self.verdict(runner, wait, table))
             }
+            Request::Over { pid } => done.filter(|_| self.has_seen_out(pid)),
+            Request::Abandoned { pid } => self.with_runner(pid, asked, |runner| {
+                let abandoned =
+                    leftovers::abandoned_by(&self.ledger, &self.policies, &runner.just_ended());
+                let builder = Builder::new(&self.ledger, &self.policies, &[]);
+                Some(json!({"targets": reap::targets(&builder, &abandoned)}))
+            }),
             Request::Settle { pid } => {
                 let root = (self.domain, key_of(pid));
-                let is_under =
-                    |runner: &Runner| runner.identity == root || runner.ancestors.contains(&root);
                 let open =
                     self.ledger.spans.iter().filter(|(_, span)| span.session_ended.is_none());
-                let mut ours = open.filter(|(_, span)| is_under(&self.ledger.runners[span.runner]));
+                let mut ours =
+                    open.filter(|(_, span)| self.ledger.runners[span.runner].is_under(root));
                 done.filter(|_| !ours.any(|(id, _)| self.is_pending(id)))
             }
         }

@@ -55,6 +55,7 @@ impl Client {
 
     /// Waits for what may still be released in time, and lets the collector go.
     pub fn leave(mut self, owner: u32, wait: Duration) -> Result<()> {
+        self.ask(&Request::Over { pid: owner }, wait)?;
         self.ask(&Request::Settle { pid: owner }, wait)?;
         self.ask(&Request::Leave { pid: owner }, Duration::ZERO)?;
         self.child.map(|mut child| child.try_wait()).transpose()?;

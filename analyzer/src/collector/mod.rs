@@ -3,6 +3,7 @@
 //!
 //! It judges only by what is in the logs, its own included, so a later report agrees with it.
 
+mod aftermath;
 mod answers;
 pub mod client;
 mod ends;
@@ -13,4 +14,6 @@ mod server;
 mod socket;
 
 pub use answers::Request;
+pub use ends::Ends;
+pub use relations::{Members, Relations};
 pub use server::serve;

@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputrace_format::run_directory::{COLLECTOR_PREFIX, LOG_EXTENSION};
-use gputrace_format::{Domain, Observation, ProcessKey, Record, Start, Time, Writer, procfs};
+use gputrace_format::{Domain, Observation, Record, Start, Time, Writer, procfs};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::ends::Ends;
 use super::relations::{Members, Relations};
 use super::sampler::Sampler;
 use super::{Request, socket};
-use crate::ledger::Ledger;
+use crate::handle::key_of;
+use crate::ledger::{Ledger, ProcessId};
 use crate::rules::Policies;
 use crate::run::Logs;
 
@@ -35,6 +36,8 @@ pub struct Collector {
     pub sampler: Sampler,
     pub members: Arc<Mutex<Members>>,
     pub has_had_owner: bool,
+    /// Once a command has ended: when, and the processes that may yet outlive it by the wait.
+    pub aftermath: Option<(Time, Vec<ProcessId>)>,
     log: Arc<Writer>,
     ends: Ends,
     last_census: Time,
@@ -87,7 +90,8 @@ pub fn serve(directory: &Path, listener: UnixListener) -> Result<()> {
             answers.next().flatten().is_none_or(|answer| connection.send(&answer).is_ok())
         });
         if is_over {
-            return Ok(());
+            drop((listener, connections));
+            return collector.linger();
         }
     }
 }
@@ -120,10 +124,10 @@ impl Connection {
 
 impl Collector {
     fn new(directory: &Path) -> Result<Self> {
-        let key = procfs::own_stat()
-            .map_or(ProcessKey { pid: procfs::own_pid(), start_ticks: 0 }, |stat| stat.key);
+        let key = key_of(procfs::own_pid());
         let start = Start { key, born: Time::now(), ..procfs::describe_machine() };
         let domain = start.domain;
+        let logs = Logs::new(directory).of_boot(&start.boot_id);
         let path = directory
             .join(format!("{COLLECTOR_PREFIX}{}-{}.{LOG_EXTENSION}", key.pid, start.born.0));
         let log = Arc::new(
@@ -138,12 +142,13 @@ impl Collector {
             domain,
             ledger: Ledger::default(),
             policies: Policies::default(),
-            logs: Logs::new(directory),
+            logs,
             sampler,
             members,
             has_had_owner: false,
+            aftermath: None,
             log,
-            ends: Ends::default(),
+            ends: Ends::new(domain),
             last_census: Time(0),
             boundaries: 0,
         })
@@ -175,19 +180,22 @@ impl Collector {
             self.ends.watch(key);
             let _ = self.members.lock().map(|mut members| members.traced.insert(key));
         }
-        self.ends.record_ends(&self.log);
-        if began.since(self.last_census) >= census_age {
-            self.last_census = began;
-            self.ends.record_census(&self.log, began);
-        }
+        let wants_census = began.since(self.last_census) >= census_age;
+        self.last_census = if wants_census { began } else { self.last_census };
+        self.ends.look(began, wants_census).iter().for_each(|record| self.record(record));
         let has_ended = |(domain, key)| domain == self.domain && self.ends.has_ended(key);
         self.logs
             .read_until(Time::now(), &mut self.ledger, |writer| !writer.is_some_and(has_ended));
+        self.ends.watch_kin(&self.ledger);
         if std::mem::replace(&mut self.boundaries, self.ledger.boundaries) != self.ledger.boundaries
         {
             self.sampler.soon();
         }
         Ok(())
+    }
+
+    pub fn record(&self, record: &Record) {
+        self.log.append(Time::now(), record);
     }
 
     fn has_owners(&self) -> bool {
@@ -199,7 +207,7 @@ impl Collector {
     fn finish(&mut self) -> Result<()> {
         self.sampler.now();
         self.catch_up(Duration::ZERO)?;
-        self.log.append(Time::now(), &Record::Observation(Observation::Finished));
+        self.record(&Record::Observation(Observation::Finished));
         Ok(())
     }
 }

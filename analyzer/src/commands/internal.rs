@@ -4,16 +4,18 @@ use std::fs::DirBuilder;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
-use super::{emit, report, report_of, run, wait_free};
+use super::{emit, report, report_of, run, wait};
 use crate::collector::client::{Client, socket_name};
+use crate::live::{Watcher, reap};
 use crate::report::Verdict;
-use crate::run::store_settings;
+use crate::run::{Run, has_logs, store_settings};
 use crate::settings::Settings;
-use crate::units::Bytes;
+use crate::units::{Bytes, parse_seconds};
 use crate::{collector, libraries, render};
 
 /// Holds what the plugin last printed.
@@ -31,19 +33,25 @@ pub enum Command {
         sources: Sources,
     },
     /// The collector itself, which listens on its standard input.
-    Collect {
-        directory: PathBuf,
-    },
+    Collect { directory: PathBuf },
     /// Writes the page, and sums up the owner's tests.
-    Conclude {
-        directory: PathBuf,
-        owner: u32,
-    },
+    Conclude { directory: PathBuf, owner: u32 },
     Size {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    WaitFree(wait_free::Arguments),
+    WaitFree {
+        size: Bytes,
+        #[arg(value_parser = parse_seconds)]
+        timeout: Duration,
+        /// The run that can say who started each holder.
+        #[arg(long)]
+        run: Option<PathBuf>,
+    },
+    /// Ends the processes that the collector named, which come as JSON on standard input.
+    Reap,
+    /// Records which of a run's processes have ended, and which outlive it.
+    Visit { directory: PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -88,7 +96,23 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Size { text } => {
             json!({"bytes": text.parse::<Bytes>().map_err(|cause| anyhow!(cause))?})
         }
-        Command::WaitFree(arguments) => wait_free::wait(&arguments)?,
+        Command::WaitFree { size, timeout, run } => {
+            let watcher = Watcher::new(run.as_deref().filter(|run| has_logs(run)))?;
+            json!(wait::wait(watcher, Some(size), timeout, |_| {})?)
+        }
+        Command::Reap => {
+            let reaping = reap::end(serde_json::from_reader(std::io::stdin())?, reap::GRACE);
+            json!({"text": render::live::reaping(&reaping), "has_failed": reaping.has_failed()})
+        }
+        Command::Visit { directory } => {
+            let is_used = has_logs(&directory);
+            if is_used {
+                let (own, wait) =
+                    (std::process::id(), Run::read(&directory)?.policies.default.wait);
+                Client::join(&directory, own, &[])?.leave(own, wait)?;
+            }
+            json!({"is_used": is_used})
+        }
     };
     emit(&answer.to_string(), None).map(|()| 0)
 }
@@ -104,9 +128,9 @@ fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
         .and_then(|_| Ok(socket_name(directory)?));
     let (socket, trouble) =
         (joined.as_ref().ok(), joined.as_ref().err().map(|cause| format!("{cause:#}")));
-    let Settings { fail, table, wait, .. } = settings;
+    let Settings { fail, table, reap, wait, .. } = settings;
     json!({
         "settings": name, "is_recording": is_recording, "socket": socket, "trouble": trouble,
-        "fail": fail, "table": table, "wait": wait.as_secs_f64(),
+        "fail": fail, "table": table, "reap": reap, "wait": wait.as_secs_f64(),
     })
 }

@@ -10,12 +10,15 @@ mod internal;
 mod lib;
 mod mark;
 mod pack;
+mod ps;
+mod reap;
 mod report;
 mod run;
 mod runs;
 mod schema;
 mod signals;
-mod wait_free;
+mod top;
+mod wait;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -41,6 +44,10 @@ enum Command {
     Run(run::Arguments),
     Report(report::Arguments),
     Check(check::Arguments),
+    Ps(ps::Arguments),
+    Top(top::Arguments),
+    Wait(wait::Arguments),
+    Reap(reap::Arguments),
     Budget(budget::Arguments),
     Pack(pack::Arguments),
     Diff(diff::Arguments),
@@ -59,6 +66,10 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::main(arguments),
         Command::Report(arguments) => report::main(arguments),
         Command::Check(arguments) => check::main(arguments),
+        Command::Ps(arguments) => ps::main(arguments),
+        Command::Top(arguments) => top::main(arguments),
+        Command::Wait(arguments) => wait::main(arguments),
+        Command::Reap(arguments) => reap::main(arguments),
         Command::Budget(arguments) => budget::main(arguments),
         Command::Pack(arguments) => pack::main(arguments),
         Command::Diff(arguments) => diff::main(arguments),
@@ -98,4 +109,14 @@ enum TextOrJson {
     #[default]
     Text,
     Json,
+}
+
+impl TextOrJson {
+    fn print<T: serde::Serialize>(self, data: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        let text = match self {
+            Self::Text => text(data),
+            Self::Json => serde_json::to_string_pretty(data)? + "\n",
+        };
+        emit(&text, None)
+    }
 }

@@ -31,6 +31,9 @@ pub struct Arguments {
     /// Keep tracing children whose environment is cleared, or whose LD_PRELOAD is overwritten
     #[arg(long)]
     follow_exec: bool,
+    /// At the end, end the processes that the run has left on the GPU
+    #[arg(long)]
+    reap: bool,
     /// How long another process may take to release a test's memory [default: 10]
     #[arg(long, value_name = "SECONDS")]
     wait: Option<String>,
@@ -90,6 +93,12 @@ pub fn main(arguments: Arguments) -> Result<u8> {
             &conclude(&directory)
                 .unwrap_or_else(|cause| format!("gputrace: no report: {cause:#}\n")),
         );
+        if arguments.reap || settings.reap {
+            tell(
+                &reap_after(&directory, &simulated)
+                    .unwrap_or_else(|cause| format!("gputrace: nothing was reaped: {cause:#}\n")),
+            );
+        }
     }
     drop(scratch);
     Ok(end_like(status))
@@ -128,6 +137,14 @@ fn conclude(directory: &Path) -> Result<String> {
     let summary =
         if is_repeat { format!("gputrace: {}\n", render::headline(&report)) } else { summary };
     Ok(summary + &report::write_page(directory, &report)?)
+}
+
+/// In a process of its own, since a simulated NVML is found only through the environment.
+fn reap_after(directory: &Path, simulated: &[(String, OsString)]) -> Result<String> {
+    let mut reap = Command::new(std::env::current_exe()?);
+    let done =
+        reap.args(["reap", "--yes"]).arg(directory).envs(simulated.iter().cloned()).output()?;
+    Ok(String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned())
 }
 
 /// With a shell's exit codes.

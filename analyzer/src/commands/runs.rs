@@ -33,6 +33,6 @@ impl Runs {
         self.runs.retain(|run| seen.insert(run.canonicalize().unwrap_or_else(|_| run.clone())));
         let reports: Vec<_> =
             self.runs.iter().map(|run| report_of(run, None)).collect::<Result<_>>()?;
-        reports.into_iter().reduce(Report::merge).context("no run was given")
+        Report::merge_all(reports).context("no run was given")
     }
 }

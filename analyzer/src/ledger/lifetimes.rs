@@ -15,6 +15,7 @@ impl Ledger {
         let (first_seen, last_seen) = (self.now, self.now);
         let mut process = Process { start, first_seen, last_seen, ..Process::default() };
         let identity = process.identity();
+        process.kin.run_ended = self.ends.get(&process.root()).map(|_| self.now);
         let before = self.by_identity.get(&identity).copied();
         process.started_by = match before {
             Some(before) => self.processes[before].started_by.clone(),
@@ -40,12 +41,13 @@ impl Ledger {
     }
 
     /// The card has the program's memory back, but for what others keep alive.
-    fn end_program(&mut self, id: ProcessId) {
+    pub(super) fn end_program(&mut self, id: ProcessId) {
         if !self.living.remove(&id) {
             return;
         }
         self.note_last_holdings(id);
         self.note_fragments(id);
+        self.note_outliver(id);
         self.note_possible_refusal(id);
         self.note_snapshot(id);
         self.processes[id].ended = Some(self.now);
@@ -54,7 +56,7 @@ impl Ledger {
         }
     }
 
-    fn blocks_of(&self, id: ProcessId) -> Vec<BlockId> {
+    pub(super) fn blocks_of(&self, id: ProcessId) -> Vec<BlockId> {
         let held = self.blocks.all.iter().filter(|(_, block)| block.holders.contains(&id));
         let mut blocks: Vec<_> = held.map(|(block, _)| *block).collect();
         blocks.sort_unstable();
@@ -63,20 +65,24 @@ impl Ledger {
 
     pub(super) fn census(&mut self, observer: ProcessId, census: &Census) {
         let (domain, own) = self.processes[observer].identity();
+        self.meet_heirs(domain, census);
         for id in self.living.clone() {
             let process = &mut self.processes[id];
             let key = process.start.key;
-            if process.start.domain != domain || key == own || process.is_collector {
+            let is_apart = process.is_collector || process.kin.heir_of.is_some();
+            if process.start.domain != domain || key == own || is_apart {
                 continue;
             }
-            if census.alive.contains(&key) {
+            if let Some(&living) = census.find(key) {
                 match process.exec_began {
                     Some(began) if census.began.since(began) > EXEC_TIME => self.end_program(id),
                     Some(_) => {}
                     None => process.last_seen = process.last_seen.max(census.began),
                 }
+                self.note_parent(id, living);
             } else if process.first_seen < census.began && process.last_seen < census.began {
                 self.end_process(id);
+                self.note_end((domain, key), None);
             }
         }
     }

@@ -8,8 +8,11 @@ mod counted;
 mod device;
 pub mod engines;
 mod gap;
+mod heirs;
+pub mod holdings;
 mod ids;
 mod keeping;
+pub mod kin;
 mod kv_caches;
 mod leftover;
 mod libraries;
@@ -67,6 +70,7 @@ pub struct Ledger {
     pub runners: Table<ids::RunnerId, Runner>,
     pub gaps: Vec<(Option<ProcessId>, Gap)>,
     pub watch: Watch,
+    pub ends: kin::Ends,
     pub kv_caches: kv_caches::KvCaches,
     pub declared_pools: Vec<counted::Declared>,
     /// The idle caches of processes at moments when another ran out of memory: the largest of each.
@@ -145,7 +149,11 @@ impl Ledger {
             Record::Census(census) => self.census(id, &census),
             Record::Exec => process.exec_began = Some(self.now),
             Record::ExecFailed => process.exec_began = None,
-            Record::Exit => self.end_process(id),
+            Record::Exit => {
+                let identity = process.identity();
+                self.end_process(id);
+                self.note_end(identity, Some(kin::Manner::Exit(None)));
+            }
             Record::Unseen(unseen) => {
                 if matches!(unseen, Unseen::TensorTotals { .. } | Unseen::TensorVolume) {
                     self.give_up_tensors(id);

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_format::{Kind, Overhead, Start, Time};
+use gputrace_format::{Kind, Overhead, Start, Time, procfs};
 
+use super::kin::Kin;
 use super::stacks::Definitions;
 use super::{DeviceId, Facts, Identity, Nature, Owner, SiteId, SpanId, StackRef, Torch};
 use super::{contexts, counted, pools, references, tensors};
@@ -25,6 +26,7 @@ pub struct Process {
     /// Its log does not tell the rest, so what it held is of unknown fate.
     pub lost: bool,
     pub started_by: Option<Owner>,
+    pub kin: Kin,
     pub tally: Tally,
     pub calls: Calls,
     pub tensors: tensors::Tensors,
@@ -115,16 +117,8 @@ impl Process {
         std::iter::once(self.identity()).chain(ancestors)
     }
 
-    /// The kernel's name has 15 bytes; a title that a program gives itself may be longer.
     pub(super) fn retitle(&mut self, name: String, arguments: Vec<String>) {
-        let first = arguments.first().map_or("", String::as_str);
-        let program = first.rsplit('/').next().unwrap_or(first);
-        let is_title = arguments.len() == 1 && !first.is_empty() && !first.starts_with(['/', '.']);
-        self.name = match () {
-            () if is_title => first.to_owned(),
-            () if program.starts_with(&name) => program.to_owned(),
-            () => name,
-        };
+        self.name = procfs::display_name(name, &arguments);
         self.arguments = arguments;
     }
 }

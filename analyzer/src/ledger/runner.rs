@@ -51,6 +51,15 @@ pub struct Inside {
 }
 
 impl Runner {
+    /// Whether it is that process, or descends from it.
+    pub fn is_under(&self, root: Identity) -> bool {
+        self.identity == root || self.ancestors.contains(&root)
+    }
+
+    pub fn is_in_session(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
     pub fn owner(&self) -> Option<Owner> {
         let innermost = self.inside.iter().rev().filter(|inside| inside.depth >= self.open.len());
         let wide = innermost.filter_map(|inside| inside.span).next();
@@ -158,14 +167,12 @@ impl Ledger {
 
     /// Ends the sessions of that process and of all its descendants.
     pub(super) fn end_session(&mut self, root: Identity) {
-        self.end_sessions(|runner| runner.identity == root || runner.ancestors.contains(&root));
+        self.end_sessions(|runner| runner.is_under(root));
     }
 
     pub(super) fn end_sessions(&mut self, is_ending: impl Fn(&Runner) -> bool) {
-        let ending = self
-            .runners
-            .iter()
-            .filter(|(_, runner)| !runner.unfinished.is_empty() && is_ending(runner));
+        let ending =
+            self.runners.iter().filter(|(_, runner)| runner.is_in_session() && is_ending(runner));
         for id in ending.map(|(id, _)| id).collect::<Vec<_>>() {
             // A teardown that raises gives no sign of its end; an interrupted call never reaches one.
             self.end_scopes(id, self.runners[id].phase == Some(Phase::Teardown));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gputrace_format::{CardSample, Holder, Observation, Relation, Time};
 
+use super::kin::Manner;
 use super::{DeviceId, Ledger, ProcessId, SpanId};
 use crate::units::Bytes;
 
@@ -99,8 +100,14 @@ impl Ledger {
                 self.watch.sampled = self.watch.sampled.max(began);
                 cards.iter().for_each(|card| self.reconcile(collector, began, card));
             }
-            Observation::Ended(key) => {
-                self.end_identity((self.processes[collector].start.domain, key))
+            Observation::Ended { key, status } => {
+                let identity = (self.processes[collector].start.domain, key);
+                self.end_identity(identity);
+                self.note_end(identity, status.map(Manner::of));
+            }
+            Observation::CommandEnded(key) => {
+                let launcher = (self.processes[collector].start.domain, key);
+                self.end_run(|process| process.line().any(|identity| identity == launcher));
             }
             Observation::Finished => {
                 self.watch.collectors.insert(collector, true);
@@ -114,7 +121,12 @@ impl Ledger {
     pub(super) fn note_last_holdings(&mut self, id: ProcessId) {
         let during = self.owner_now(id).map(|owner| owner.span);
         let process = &self.processes[id];
-        if process.exec_began.is_none() && !process.lost && !self.watch.balances.is_empty() {
+        let has_heir = self.living().any(|(_, other)| other.kin.heir_of == Some(id));
+        if process.exec_began.is_none()
+            && !process.lost
+            && !has_heir
+            && !self.watch.balances.is_empty()
+        {
             for (device, tally) in &process.tally.devices {
                 let bytes = tally.held - tally.managed + tally.cached;
                 if bytes != Bytes::ZERO {

@@ -4,8 +4,10 @@ pub mod ci;
 pub mod engines;
 pub mod gate;
 pub mod html;
+pub mod live;
 pub mod table;
 pub mod text;
+pub mod top;
 
 use crate::report::{Frame, Kind, Report, Verdict};
 use crate::units::count;
@@ -78,6 +80,7 @@ pub fn headline(report: &Report) -> String {
 pub fn label(kind: Kind) -> &'static str {
     match kind {
         Kind::Leak => "leak",
+        Kind::Orphan => "orphan",
         Kind::Peak => "peak",
         Kind::Blind => "blind",
         Kind::PoolFull => "pool-full",

@@ -47,6 +47,7 @@ impl<'a> Builder<'a> {
             schema: 1,
             simulated: self.ledger.simulated,
             verdict: Verdict::of(&findings),
+            runs: vec![self.run_part()],
             devices: self.devices(),
             processes: self.processes(),
             tests: tests.collect(),
@@ -57,7 +58,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(super) fn origin(&self, stack: StackRef) -> Origin {
+    pub fn origin(&self, stack: StackRef) -> Origin {
         self.symbols.origin(&self.ledger.stacks, stack)
     }
 
@@ -91,8 +92,11 @@ impl<'a> Builder<'a> {
 
     pub fn test(&self, id: SpanId, findings: Vec<&rules::Finding>) -> Test {
         let span = &self.ledger.spans[id];
-        let leaks = findings.into_iter().filter(|finding| finding.reason.kind() == Kind::Leak);
+        let leaks = findings
+            .into_iter()
+            .filter(|finding| matches!(finding.reason.kind(), Kind::Leak | Kind::Orphan));
         Test {
+            run: 0,
             id: span.name.clone(),
             attempt: span.attempt,
             within: span.within.and_then(|within| self.test_name(within)),

@@ -81,6 +81,7 @@ impl Builder<'_> {
                     .map(|(_, balance)| balance)
             };
             Device {
+                run: 0,
                 uuid: self.uuid(id),
                 index: index_of(self.ledger, self.cards_here, device),
                 name: device.name.clone(),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::oom::{Oom, Victim};
-use super::{Builder, Frame, Kind, Origin, wording};
+use super::{Builder, Frame, Kind, Origin, Orphan, wording};
 use crate::ledger::SpanKind;
 use crate::rules;
 use crate::settings::LeakKey;
@@ -14,6 +14,8 @@ use crate::units::Bytes;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Finding {
+    /// Its place in `runs`.
+    pub run: usize,
     pub kind: Kind,
     pub reason: &'static str,
     pub fails: bool,
@@ -37,6 +39,8 @@ pub struct Finding {
     /// What the gate found to hold it, a line each.
     pub held_by: Vec<String>,
     pub full_pool: Option<FullPool>,
+    /// For an `orphan`: the living process, and what became of its parent.
+    pub orphan: Option<Orphan>,
     /// For an `oom` on a card, its figures and its cause.
     pub oom: Option<Oom>,
     /// The failures that its memory caused, the earliest first. A line of `details` sums them up.
@@ -101,6 +105,7 @@ impl Builder<'_> {
         holders.sort_by_key(|holder| Reverse(holder.bytes));
         let words = wording::of(self, found);
         Finding {
+            run: 0,
             kind: found.reason.kind(),
             reason: found.reason.name(),
             fails: found.reason.fails(),
@@ -147,6 +152,7 @@ impl Builder<'_> {
                     .filter_map(|span| self.test_name(*span))
                     .collect(),
             }),
+            orphan: self.orphan(found),
             origin: self.origin(found.stack),
             holders,
             key: found.key.clone().zip(found.span.map(usize::from)),

@@ -1,26 +1,110 @@
-//! One report from those of several runs.
+//! One report from those of several machines or runs, each judged by itself.
 
-use super::{Report, Verdict};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use gputrace_format::Start;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Builder, Report, Verdict};
+
+/// Launchers' names for a node's number, from 0, and for how many there are.
+const NODE_VARIABLES: [(&str, &str); 2] =
+    [("GROUP_RANK", "GROUP_WORLD_SIZE"), ("SLURM_NODEID", "SLURM_STEP_NUM_NODES")];
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct RunPart {
+    /// The same for every copy of the run, packed or not.
+    pub id: String,
+    pub host: String,
+    /// Its first record, by that host's clock, in seconds since 1970.
+    pub began_unix_seconds: f64,
+    pub seconds: f64,
+    /// The numbers that a launcher gave this node, from 0, and how many nodes it started.
+    pub nodes: BTreeSet<u32>,
+    pub node_count: Option<u32>,
+}
+
+fn node_of(start: &Start) -> Option<(u32, u32)> {
+    let get = |name| start.variables.get(name).map(String::as_str);
+    let own = get("GPUTRACE_NODE").and_then(|text| text.split_once('/'));
+    let launchers = NODE_VARIABLES.iter().filter_map(|(node, all)| get(node).zip(get(all)));
+    own.into_iter()
+        .chain(launchers)
+        .find_map(|(node, all)| node.trim().parse().ok().zip(all.trim().parse().ok()))
+}
+
+impl Builder<'_> {
+    pub(super) fn run_part(&self) -> RunPart {
+        let processes = || self.ledger.processes.values();
+        let Some(first) = processes().next() else { return RunPart::default() };
+        let nodes: Vec<_> = processes().filter_map(|process| node_of(&process.start)).collect();
+        let node_count = nodes.iter().map(|(_, all)| *all).max();
+        let ours = nodes.iter().filter(|(_, all)| Some(*all) == node_count);
+        let Start { domain, key, born, boot_unix_nanos, host, .. } = &first.start;
+        RunPart {
+            id: format!("{:08x}-{}-{:x}", domain.0, key.pid, born.0),
+            host: host.clone(),
+            began_unix_seconds: boot_unix_nanos.saturating_add(first.first_seen.0) as f64 / 1e9,
+            seconds: self.ledger.now.since(first.first_seen).as_secs_f64(),
+            nodes: ours.map(|(node, _)| *node).collect(),
+            node_count,
+        }
+    }
+}
 
 impl Report {
-    /// Adds a run that was judged by itself.
-    pub fn merge(mut self, other: Self) -> Self {
-        for device in other.devices {
+    /// Of several copies of one run, the one that goes furthest counts.
+    pub fn merge_all(reports: Vec<Self>) -> Option<Self> {
+        let mut distinct: Vec<Self> = Vec::new();
+        for report in reports {
+            match distinct.iter_mut().find(|known| known.runs[0].id == report.runs[0].id) {
+                Some(known) if known.runs[0].seconds < report.runs[0].seconds => *known = report,
+                Some(_) => {}
+                None => distinct.push(report),
+            }
+        }
+        let mut merged = distinct.into_iter().reduce(Self::merge)?;
+        if merged.has_several_hosts() {
+            for finding in &mut merged.findings {
+                finding.details.insert(0, format!("on {}", merged.runs[finding.run].host));
+            }
+        }
+        Some(merged)
+    }
+
+    fn merge(mut self, mut other: Self) -> Self {
+        let run = self.runs.len();
+        other.processes.iter_mut().for_each(|process| process.run = run);
+        other.tests.iter_mut().for_each(|test| test.run = run);
+        other.findings.iter_mut().for_each(|finding| finding.run = run);
+        for mut device in other.devices {
+            device.run = run;
             match self.devices.iter_mut().find(|known| known.uuid == device.uuid) {
                 Some(known) => known.peak_bytes = known.peak_bytes.max(device.peak_bytes),
                 None => self.devices.push(device),
             }
         }
         self.simulated |= other.simulated;
+        self.runs.extend(other.runs);
         self.processes.extend(other.processes);
         self.tests.extend(other.tests);
         self.engines.extend(other.engines);
         self.timeline.merge(other.timeline);
         self.findings.extend(other.findings);
-        self.findings.sort_by_key(|finding| std::cmp::Reverse((finding.fails, finding.bytes)));
-        let notes: Vec<_> =
-            other.notes.into_iter().filter(|note| !self.notes.contains(note)).collect();
-        self.notes.extend(notes);
-        Self { verdict: Verdict::of(&self.findings), ..self }
+        other.notes.retain(|note| !self.notes.contains(note));
+        self.notes.extend(other.notes);
+        self.rank_findings();
+        self
+    }
+
+    pub(super) fn rank_findings(&mut self) {
+        self.findings.sort_by_key(|finding| Reverse((finding.fails, finding.bytes)));
+        self.verdict = Verdict::of(&self.findings);
+    }
+
+    pub fn has_several_hosts(&self) -> bool {
+        self.runs.iter().any(|run| run.host != self.runs[0].host)
     }
 }

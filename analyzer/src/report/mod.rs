@@ -7,6 +7,7 @@ mod finding;
 mod merge;
 mod model;
 pub mod oom;
+mod orphans;
 mod processes;
 mod symbols;
 pub mod timeline;
@@ -14,4 +15,6 @@ mod wording;
 
 pub use build::Builder;
 pub use finding::*;
+pub use merge::RunPart;
 pub use model::*;
+pub use orphans::Orphan;

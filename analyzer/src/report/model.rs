@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Finding;
 use super::engines::Engine;
 use super::timeline::Timeline;
+use super::{Finding, RunPart};
 pub use crate::rules::Kind;
 use crate::units::Bytes;
 
@@ -14,6 +14,8 @@ pub struct Report {
     pub schema: u32,
     pub simulated: bool,
     pub verdict: Verdict,
+    /// Each machine's part of each run. Pids and times mean the same only within one.
+    pub runs: Vec<RunPart>,
     pub devices: Vec<Device>,
     pub processes: Vec<Process>,
     pub tests: Vec<Test>,
@@ -35,6 +37,8 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Device {
+    /// Its place in `runs`.
+    pub run: usize,
     pub uuid: String,
     pub index: u32,
     pub name: String,
@@ -61,6 +65,8 @@ pub struct Balance {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Process {
+    /// Its place in `runs`.
+    pub run: usize,
     pub pid: u32,
     pub parent_pid: u32,
     pub name: String,
@@ -201,6 +207,8 @@ pub struct MemoryQuery {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Test {
+    /// Its place in `runs`.
+    pub run: usize,
     pub id: String,
     /// From 1; a rerun is listed again.
     pub attempt: u32,
@@ -249,6 +257,12 @@ impl Report {
     /// `GPU 0`, for a UUID.
     pub fn label(&self, uuid: &str) -> String {
         let device = self.devices.iter().find(|device| device.uuid == uuid);
-        device.map_or_else(|| uuid.to_owned(), |device| format!("GPU {}", device.index))
+        device.map_or_else(
+            || uuid.to_owned(),
+            |device| match self.has_several_hosts() {
+                true => format!("GPU {} of {}", device.index, self.runs[device.run].host),
+                false => format!("GPU {}", device.index),
+            },
+        )
     }
 }

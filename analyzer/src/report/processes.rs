@@ -70,6 +70,7 @@ impl Builder<'_> {
         let (sites, pinned_host_sites) =
             self.sites(tally).into_iter().partition(|site| site.device.is_some());
         Process {
+            run: 0,
             pid: process.start.key.pid,
             parent_pid: process.start.ancestors.first().map_or(0, |parent| parent.key.pid),
             name: process.name.clone(),

@@ -5,6 +5,7 @@ use crate::ledger::{Blockage, ProcessId, SpanKind};
 use crate::rules::{Finding, GROWING, Reason};
 use crate::units::count;
 
+#[derive(Default)]
 pub struct Words {
     pub message: String,
     pub details: Vec<String>,
@@ -17,6 +18,9 @@ const NAMED: usize = 3;
 pub fn of(builder: &Builder, found: &Finding) -> Words {
     if let Some(blockage) = &found.blockage {
         return of_blockage(builder, blockage);
+    }
+    if found.outlived_run || found.reason == Reason::Orphan {
+        return super::orphans::words(builder, found);
     }
     if let Some((message, fix)) = found.words.clone() {
         return Words {
@@ -98,6 +102,8 @@ fn message(builder: &Builder, found: &Finding) -> String {
             "{what} outlived {owner}, and the trace ends before it shows whether that was released in time."
         ),
         Reason::Leak
+        | Reason::Orphan
+        | Reason::Survivor
         | Reason::Starving
         | Reason::PoolFull
         | Reason::OverLimit

@@ -16,6 +16,7 @@ use crate::units::Bytes;
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Leak,
+    Orphan,
     Peak,
     Blind,
     PoolFull,
@@ -29,6 +30,10 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Leak,
+    /// Its holder outlived its scope, and its parent.
+    Orphan,
+    /// Its holder outlived the run.
+    Survivor,
     /// Too small to fail by itself, but its site keeps growing.
     Growing,
     /// More than a test may add to a wider fixture.
@@ -64,7 +69,13 @@ impl Reason {
     pub fn fails(self) -> bool {
         matches!(
             self,
-            Self::Leak | Self::Growing | Self::Overgrown | Self::ContextPile | Self::OverLimit
+            Self::Leak
+                | Self::Growing
+                | Self::Overgrown
+                | Self::ContextPile
+                | Self::OverLimit
+                | Self::Orphan
+                | Self::Survivor
         )
     }
 
@@ -83,6 +94,7 @@ impl Reason {
             | Self::Traceback
             | Self::Shared
             | Self::Allowed => Kind::Leak,
+            Self::Orphan | Self::Survivor => Kind::Orphan,
             Self::OverLimit => Kind::Peak,
             Self::Late | Self::SlowReturn => Kind::Late,
             Self::Cycle => Kind::Cycle,
@@ -98,6 +110,8 @@ impl Reason {
     pub fn name(self) -> &'static str {
         match self {
             Self::Leak => "outlived-scope",
+            Self::Orphan => "parent-gone",
+            Self::Survivor => "outlived-run",
             Self::Growing => "growing",
             Self::Overgrown => "overgrown",
             Self::ContextPile => "context-pile",
@@ -147,6 +161,8 @@ pub struct Finding {
     /// Those of its blocks, the largest first.
     pub addresses: Vec<u64>,
     pub are_tensors: bool,
+    /// It is about the end of the run, and not of its span.
+    pub outlived_run: bool,
     /// The opaque pool that it is in.
     pub pool: Option<Arc<str>>,
     /// The worst segment that one of its tensors pins: its size and its idle part.
@@ -175,6 +191,7 @@ impl Finding {
             key: None,
             addresses: Vec::new(),
             are_tensors: false,
+            outlived_run: false,
             pool: None,
             pins: None,
             explanation: None,

@@ -3,8 +3,9 @@
 use gputrace_format::Phase;
 use wildmatch::WildMatch;
 
-use super::{Case, Item, Reason, accused};
-use crate::ledger::{Leftover, SpanKind};
+use super::{Case, Item, Reason, accused, orphans};
+use crate::ledger::{Leftover, Process, SpanKind};
+use crate::settings::Settings;
 
 pub(super) fn apply(case: &Case, items: &mut [Item]) {
     for item in accused(items) {
@@ -18,7 +19,7 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
             (case.span.is_isolated || !case.span.finished) && case.is_own(leftover);
         if goes_with_process || (may_be_fixtures && case.went_before_session_end(leftover)) {
             item.reason = None;
-        } else if lasts_until_exit(case) {
+        } else if lasts_until_exit(case, leftover) {
             item.reason = is_allocation.then_some(Reason::UntilExit);
         } else if is_shared(case, leftover) {
             let went_soon = leftover
@@ -32,21 +33,25 @@ pub(super) fn apply(case: &Case, items: &mut [Item]) {
     }
 }
 
-fn lasts_until_exit(case: &Case) -> bool {
+fn lasts_until_exit(case: &Case, leftover: &Leftover) -> bool {
     match &case.span.kind {
         SpanKind::Import => true,
-        SpanKind::Fixture { scope } => scope == "session" && !case.span.was_replaced,
+        SpanKind::Fixture { scope } => {
+            scope == "session" && !case.span.was_replaced && !orphans::is_orphaned(case, leftover)
+        }
         _ => false,
     }
 }
 
 fn is_shared(case: &Case, leftover: &Leftover) -> bool {
-    let maker = case.maker(leftover);
-    let names = [maker.name.clone(), maker.arguments.join(" ")];
-    let is_declared =
-        |pattern: &String| names.iter().any(|name| WildMatch::new(pattern).matches(name));
     leftover.facts.owner.as_ref().is_some_and(|owner| owner.is_ambiguous)
-        || (!case.is_own(leftover) && case.settings.shared.iter().any(is_declared))
+        || (!case.is_own(leftover) && is_declared_shared(case.settings, case.maker(leftover)))
+}
+
+pub fn is_declared_shared(settings: &Settings, process: &Process) -> bool {
+    let names = [process.name.clone(), process.arguments.join(" ")];
+    let fits = |pattern: &String| names.iter().any(|name| WildMatch::new(pattern).matches(name));
+    settings.shared.iter().any(fits)
 }
 
 /// The gate has looked for itself. Otherwise a traceback goes at some collection of garbage, or if

@@ -9,9 +9,11 @@ mod finding;
 mod late;
 mod libraries;
 mod lifetime;
+mod orphans;
 mod pool_full;
 mod resting;
 mod small;
+pub mod survivors;
 #[cfg(test)]
 mod tests;
 mod warm_up;
@@ -24,6 +26,7 @@ use crate::ledger::{Fate, Ledger, Leftover, Process, Runner, Span, SpanId, SpanK
 use crate::settings::Settings;
 pub use allowed::leak_key;
 pub use finding::{Finding, Kind, Reason};
+pub use lifetime::is_declared_shared;
 
 /// A site or a habit counts as growing once this many tests have each left something.
 pub const GROWING: usize = 3;
@@ -115,6 +118,7 @@ fn weigh<'a>(
         late::apply,
         small::apply,
         allowed::apply,
+        orphans::apply,
     ] {
         rule(&case, &mut items);
     }
@@ -159,6 +163,7 @@ pub fn judge(ledger: &Ledger, policies: &Policies, id: SpanId) -> Vec<Finding> {
 pub fn judge_run(ledger: &Ledger, policies: &Policies) -> Vec<Finding> {
     let mut findings: Vec<_> =
         ledger.spans.iter().flat_map(|(id, _)| judge(ledger, policies, id)).collect();
+    survivors::add(ledger, policies, &mut findings);
     let resting = resting::find(ledger, &findings);
     findings.extend(resting);
     findings.extend(pool_full::find(ledger));

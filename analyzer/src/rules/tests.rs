@@ -45,8 +45,12 @@ fn setup(test: &str) -> Record {
 }
 
 fn census(second: u64, alive: &[u32]) -> (u64, u32, Record) {
-    let alive = alive.iter().copied().map(key).collect();
-    (second, RUNNER, Record::Census(Census { began: Time(second * SECOND), alive }))
+    let alive = alive.iter().map(|pid| Living { key: key(*pid), parent: pid - 1 }).collect();
+    (
+        second,
+        RUNNER,
+        Record::Census(Census { began: Time(second * SECOND), alive, heirs: Vec::new() }),
+    )
 }
 
 fn apply(ledger: &mut Ledger, (second, pid, record): (u64, u32, Record)) {

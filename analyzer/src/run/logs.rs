@@ -1,7 +1,7 @@
 //! Merges a run's logs by time, whether they are finished or still growing.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 use std::ffi::OsString;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,10 @@ pub struct Logs {
     open: BTreeMap<LogId, Log>,
     /// The directory's time stamp, once a listing is known to be up to date with it.
     listed: Option<SystemTime>,
+    /// The boot whose logs are read, since another's clock is not its own. By default, the first.
+    boot: Option<String>,
+    /// All that were met.
+    pub boots: BTreeSet<String>,
 }
 
 struct Log {
@@ -40,7 +44,13 @@ impl Logs {
             seen: HashSet::new(),
             open: BTreeMap::new(),
             listed: None,
+            boot: None,
+            boots: BTreeSet::new(),
         }
+    }
+
+    pub fn of_boot(self, boot: &str) -> Self {
+        Self { boot: Some(boot.to_owned()), ..self }
     }
 
     pub fn read_all(&mut self, ledger: &mut Ledger) -> Result<()> {
@@ -77,8 +87,17 @@ impl Logs {
                 (Some(LOG_EXTENSION), _) if path.is_file() => {
                     match Reader::open(BufReader::with_capacity(BUFFER, Chunks::new(path.clone())))
                     {
-                        Ok(reader) => {
-                            let log = Log { reader, writer, next: None, is_live: true };
+                        Ok(mut reader) => {
+                            let next = reader.read().ok();
+                            if let Some((_, Record::Start(start))) = &next {
+                                self.boots.insert(start.boot_id.clone());
+                                if *self.boot.get_or_insert_with(|| start.boot_id.clone())
+                                    != start.boot_id
+                                {
+                                    continue;
+                                }
+                            }
+                            let log = Log { reader, writer, next, is_live: true };
                             self.open.insert(self.seen.len().into(), log);
                         }
                         Err(cause @ OpenError::Newer { .. }) => {

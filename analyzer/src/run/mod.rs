@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 
 use crate::ledger::{Gap, Ledger};
 use crate::rules::Policies;
-pub use locate::{has_logs, latest};
+pub use locate::{ensure_run, has_logs, latest};
 pub use logs::Logs;
 pub use stored::{RUN_SETTINGS, load_policies, store_settings};
 

@@ -29,6 +29,7 @@ pub struct Settings {
     pub baseline: Baseline,
     pub fail: bool,
     pub table: bool,
+    pub reap: bool,
     pub follow_exec: bool,
     #[serde(skip)]
     baseline_path: Option<PathBuf>,
@@ -45,13 +46,14 @@ impl Default for Settings {
             baseline: Baseline::default(),
             fail: false,
             table: false,
+            reap: false,
             follow_exec: false,
             baseline_path: None,
         }
     }
 }
 
-pub const KEYS: [&str; 9] = [
+pub const KEYS: [&str; 10] = [
     "wait",
     "min-leak",
     "warm-up",
@@ -60,6 +62,7 @@ pub const KEYS: [&str; 9] = [
     "baseline",
     "fail",
     "table",
+    "reap",
     "follow-exec",
 ];
 
@@ -114,6 +117,7 @@ impl Settings {
             "max-overhead" => one().and_then(str::parse).map(|size| self.max_overhead = size),
             "fail" => one().and_then(parse_switch).map(|on| self.fail = on),
             "table" => one().and_then(parse_switch).map(|on| self.table = on),
+            "reap" => one().and_then(parse_switch).map(|on| self.reap = on),
             "follow-exec" => one().and_then(parse_switch).map(|on| self.follow_exec = on),
             "baseline" => {
                 one().map(|path| self.baseline_path = (!path.is_empty()).then(|| folder.join(path)))

@@ -43,13 +43,14 @@ class Gate:
 
     def _after_teardown(self, item: pytest.Item, report: pytest.TestReport) -> None:
         collector = self._collector
-        judges_now = collector.fail or collector.table
+        judges_now = collector.fail or collector.table or collector.reap
         if judges_now:
             # pytest does the same as soon as this report is logged.
             (getattr(item, "funcargs", None) or {}).clear()
         count_pools()
         is_bare = has_left_nothing() and not (has_counts() or self._scopes.needs_verdict)
-        if not is_bare and (collector.fail or self._raised or self._scopes.has_open_fixtures()):
+        may_wait = collector.fail or collector.reap
+        if not is_bare and (may_wait or self._raised or self._scopes.has_open_fixtures()):
             _stop_timer(item)
             self._account_for(collector.holding())
         if collector.table:
@@ -92,15 +93,20 @@ class Gate:
             roots = {"self": vars(item).get("_instance")}
             verdict = verdict_with_holders(collector, table=collector.table, **roots) or {}
         else:
-            verdict = collector.ask("verdict", wait=False, table=True) or {}
+            verdict = collector.ask("verdict", wait=collector.reap, table=collector.table) or {}
         # Plain attributes travel with a report from a worker or a fork.
         vars(report)["gputrace_table"] = verdict.get("table")
+        failure, is_mended = verdict.get("failure"), False
+        if failure and collector.reap:
+            reaped, is_mended = collector.reap_abandoned()
+            vars(report)["gputrace_reaped"] = reaped
+            failure = f"{failure}\n{reaped}".rstrip()
         if not collector.fail:
             return
         # pytest shows a section with "teardown" in its name within the test's own failure.
         if remark := verdict.get("remark"):
             report.sections.append(("gputrace at teardown", remark))
-        if (failure := verdict.get("failure")) and report.failed:
+        if failure and (report.failed or (self._failed and is_mended)):
             report.sections.append(("gputrace at teardown", failure))
         elif failure:
             report.outcome, report.longrepr = "failed", failure

@@ -14,6 +14,7 @@ MARKERS = [
 _SWITCHES = {
     "fail": "fail each test that leaves GPU memory behind",
     "table": "print each test's GPU memory before it, at its peak and after its teardown",
+    "reap": "after a test that leaks, end the processes that it left on the GPU",
     "follow-exec": "keep tracing children whose environment is cleared",
 }
 _VALUES = {

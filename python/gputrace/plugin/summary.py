@@ -12,6 +12,7 @@ class Summary:
         self._collector = collector
         self._config = config
         self._text = ""
+        self._reaped: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -29,6 +30,8 @@ class Summary:
             passed[:] = [earlier for earlier in passed if earlier.nodeid != report.nodeid]
             if not passed:
                 terminal.stats.pop("passed", None)
+        if reaped := getattr(report, "gputrace_reaped", None):
+            self._reaped.append(f"reaped after {report.nodeid}: {reaped.splitlines()[-1]}\n")
         if table := getattr(report, "gputrace_table", None):
             terminal.write(f"\n{table}\n", flush=True)
 
@@ -40,6 +43,7 @@ class Summary:
         if hasattr(self._config, "workerinput"):
             return
         self._text, fails = collector.conclude()
+        self._text += "".join(self._reaped)
         if collector.trouble:
             self._text += f"gputrace: tests went on without the collector: {collector.trouble}\n"
         # A leak that no test failed for, as when its rerun passed, still fails the gate.

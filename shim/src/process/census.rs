@@ -4,18 +4,20 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
+use gputrace_format::heirs::Estates;
 use gputrace_format::run_directory::{LogName, STAMP_RESOLUTION};
-use gputrace_format::{Census, ProcessKey, Time};
+use gputrace_format::{Census, Living, ProcessKey, Time};
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Result;
 
 use super::log::Log;
-use super::{procfs, settings};
+use super::{lineage, procfs, settings};
 
 #[derive(Default)]
 pub struct Roll {
     alive: BTreeSet<ProcessKey>,
     ended: BTreeSet<ProcessKey>,
+    estates: Estates,
     /// How many had ended when `has_been_alone` was last asked.
     ended_before: usize,
     /// The directory's time stamp, once a listing is known to be up to date with it.
@@ -27,21 +29,30 @@ impl Roll {
     pub fn call(&mut self, log: &Log) -> Option<Census> {
         let began = Time::now();
         self.enrol(log).ok()?;
-        if self.alive.is_empty() {
+        if self.alive.is_empty() && self.estates.is_empty() {
             return None;
         }
         procfs::own_stat()?;
-        let (alive, ended): (BTreeSet<_>, BTreeSet<_>) =
-            self.alive.iter().partition(|key| procfs::lives(**key));
-        self.alive = alive;
-        self.ended.extend(ended);
-        Some(Census { began, alive: self.alive.iter().copied().collect() })
+        let mut alive = Vec::new();
+        let mut ended = Vec::new();
+        for key in std::mem::take(&mut self.alive) {
+            match Living::look(key) {
+                Some(living) => alive.push(living),
+                None => ended.push(key),
+            }
+        }
+        self.alive.extend(alive.iter().map(|living| living.key));
+        self.ended.extend(&ended);
+        Some(Census { began, alive, heirs: self.estates.look(log.domain, ended) })
     }
 
     /// Whether no other process of the run has lived since the last call.
     pub fn has_been_alone(&mut self, log: &Log) -> bool {
         let before = std::mem::replace(&mut self.ended_before, self.ended.len());
-        self.enrol(log).is_ok() && self.alive.is_empty() && before == self.ended.len()
+        self.enrol(log).is_ok()
+            && self.alive.is_empty()
+            && self.estates.is_empty()
+            && before == self.ended.len()
     }
 
     fn enrol(&mut self, log: &Log) -> Result<()> {
@@ -65,4 +76,12 @@ impl Roll {
         self.listed = (now > stamp + STAMP_RESOLUTION).then_some(stamp);
         Ok(())
     }
+}
+
+/// Judges by the logs' names alone, so a younger process of another line counts too.
+pub fn has_living_descendant() -> bool {
+    let own = lineage::current().key();
+    let entries = std::fs::read_dir(&settings::get().directory).into_iter().flatten().flatten();
+    let keys = entries.filter_map(|entry| Some(LogName::parse(entry.file_name().to_str()?)?.0.key));
+    keys.filter(|key| *key != own && key.start_ticks >= own.start_ticks).any(procfs::lives)
 }

@@ -18,6 +18,8 @@ type Chain = ArrayVec<(ProcessKey, Name), DEPTH>;
 #[derive(Clone)]
 pub struct Lineage {
     pub born: Time,
+    /// The first traced process of the line.
+    pub root: ProcessKey,
     /// This process first.
     chain: Chain,
 }
@@ -30,8 +32,10 @@ static CURRENT: OnceBox<Current> = OnceBox::new();
 fn stored() -> &'static Current {
     CURRENT.get_or_init(|| {
         let inherited = std::env::var(LINEAGE_VARIABLE).unwrap_or_default();
-        let inherited: Chain = inherited.split(',').filter_map(decode).take(DEPTH).collect();
-        Box::new(Current(UnsafeCell::new(Lineage::descend_from(&inherited))))
+        let mut entries = inherited.split(',').filter_map(decode);
+        let root = entries.next().map(|(key, _)| key);
+        let inherited: Chain = entries.take(DEPTH).collect();
+        Box::new(Current(UnsafeCell::new(Lineage::descend_from(root, &inherited))))
     })
 }
 
@@ -42,7 +46,7 @@ pub fn current() -> Lineage {
     if stored.key().pid == procfs::own_pid() {
         stored.clone()
     } else {
-        Lineage::descend_from(&stored.chain)
+        Lineage::descend_from(Some(stored.root), &stored.chain)
     }
 }
 
@@ -50,12 +54,12 @@ pub fn after_fork_in_child() {
     if let Some(current) = CURRENT.get() {
         // SAFETY: see `Current`.
         let lineage = unsafe { &mut *current.0.get() };
-        *lineage = Lineage::descend_from(&lineage.chain);
+        *lineage = Lineage::descend_from(Some(lineage.root), &lineage.chain);
     }
 }
 
 impl Lineage {
-    fn descend_from(inherited: &[(ProcessKey, Name)]) -> Self {
+    fn descend_from(root: Option<ProcessKey>, inherited: &[(ProcessKey, Name)]) -> Self {
         let born = Time::now();
         let mut chain = Chain::new();
         let (own, mut parent) = match procfs::own_stat() {
@@ -66,7 +70,7 @@ impl Lineage {
         let inherited =
             &inherited[usize::from(inherited.first().is_some_and(|first| first.0 == own.0))..];
         chain.push(own);
-        let mut met = None;
+        let (mut met, mut renamed) = (None, None);
         while met.is_none()
             && chain.len() < DEPTH / 2
             && let Ok(stat) = procfs::stat(parent)
@@ -75,6 +79,8 @@ impl Lineage {
             if met.is_none() {
                 chain.push((stat.key, stat.name));
                 parent = stat.parent;
+            } else {
+                renamed = Some((stat.key, stat.name));
             }
         }
         // The walk counts only where it adds to what was inherited. Otherwise the parent has ended,
@@ -92,30 +98,40 @@ impl Lineage {
             if chain.is_full() {
                 chain.remove(DEPTH / 2);
             }
-            chain.push(ancestor.clone());
+            chain.push(renamed.take_if(|(key, _)| *key == ancestor.0).unwrap_or(ancestor.clone()));
         }
-        Self { born, chain }
+        Self { born, root: root.unwrap_or(chain[0].0), chain }
     }
 
     pub fn key(&self) -> ProcessKey {
         self.chain[0].0
     }
 
+    pub fn is_root(&self) -> bool {
+        self.root == self.key()
+    }
+
     pub fn parent_is(&self, name: &str) -> bool {
         self.chain.get(1).is_some_and(|(_, parent)| parent.as_slice() == name.as_bytes())
     }
 
+    /// Those that still live have their present titles, in full.
     pub fn ancestors(&self) -> Vec<Ancestor> {
-        let named = |(key, name): &(ProcessKey, Name)| Ancestor {
-            key: *key,
-            name: String::from_utf8_lossy(name).into_owned(),
+        let named = |(key, name): &(ProcessKey, Name)| {
+            let living = procfs::stat(key.pid).ok().filter(|stat| stat.key == *key && !stat.ended);
+            let title = living.map(|stat| procfs::title(&stat));
+            Ancestor {
+                key: *key,
+                name: title.unwrap_or_else(|| String::from_utf8_lossy(name).into_owned()),
+            }
         };
         self.chain[1..].iter().map(named).collect()
     }
 
-    /// The value of the variable for our descendants.
+    /// The value of the variable for our descendants: the root, and then the chain.
     pub fn encode(&self) -> String {
-        let entries = self.chain.iter().map(|(key, name)| {
+        let root = (self.root, Name::new());
+        let entries = [&root].into_iter().chain(&self.chain).map(|(key, name)| {
             let name = String::from_utf8_lossy(name).replace(',', " ");
             format!("{}:{}:{name}", key.pid, key.start_ticks)
         });

@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 
-use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, RECORDED_VARIABLES};
+use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName};
 use gputrace_format::{Domain, ProcessKey, Record, Start, Writer};
 use rustix::fs::{CWD, FileType, Mode};
 
@@ -46,12 +46,11 @@ pub fn create() -> Option<Log> {
 
 fn describe_self() -> Start {
     let lineage = lineage::current();
-    let recorded = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
     Start {
         key: lineage.key(),
         born: lineage.born,
         ancestors: lineage.ancestors(),
-        variables: RECORDED_VARIABLES.iter().filter_map(recorded).collect(),
+        root: lineage.root,
         ..procfs::describe_machine()
     }
 }

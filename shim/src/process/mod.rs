@@ -8,5 +8,6 @@ mod state;
 mod title;
 mod young;
 
+pub use census::has_living_descendant;
 use gputrace_format::procfs;
 pub use state::Process;

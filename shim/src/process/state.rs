@@ -5,9 +5,10 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Mutex, OnceLock};
 
-use gputrace_format::{Record, Time, Writer};
+use gputrace_format::{Record, Time, Writer, heirs};
 
 use super::census::Roll;
+use super::lineage;
 use super::log::{self, Log};
 use super::procfs::own_pid;
 use super::title::Title;
@@ -99,6 +100,18 @@ impl Process {
             .zip(self.roll.lock().ok())
             .is_some_and(|(log, mut roll)| roll.has_been_alone(log));
         self.young.are_gone() && is_alone
+    }
+
+    /// Call at exit. The first process of a run says who outlives it, and any says who inherits from it.
+    pub fn record_survivors(&self) {
+        let (Some(log), Ok(mut roll)) = (self.log(), self.roll.lock()) else { return };
+        let own = self.cuda.has_driver().then_some(log.key);
+        let heirs = heirs::find(log.domain, &own.into_iter().collect());
+        if lineage::current().is_root() || !heirs.is_empty() {
+            let mut census = roll.call(log).unwrap_or_default();
+            census.heirs.extend(heirs);
+            self.record(&Record::Census(census));
+        }
     }
 
     pub fn record_census(&self) {

@@ -30,12 +30,9 @@ impl Title {
         let name = procfs::read("/proc/self/comm", &mut name).ok()?;
         let line = procfs::read("/proc/self/cmdline", &mut line).ok()?;
         let hash = FixedState::default().hash_one((name, line));
-        (self.recorded.swap(hash, Relaxed) != hash).then(|| {
-            let line = String::from_utf8_lossy(line);
-            Record::Title {
-                name: String::from_utf8_lossy(name).trim_end().to_owned(),
-                arguments: line.trim_end_matches(['\0', ' ']).split('\0').map(Into::into).collect(),
-            }
+        (self.recorded.swap(hash, Relaxed) != hash).then(|| Record::Title {
+            name: String::from_utf8_lossy(name).trim_end().to_owned(),
+            arguments: procfs::split_arguments(line),
         })
     }
 }

@@ -4,12 +4,16 @@ use super::tables::Slot;
 use super::{Machine, Place, Usage, presence};
 use crate::mapping::Mapping;
 use crate::status::{Result, Status, require};
+use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 pub struct Account {
     pub machine: Machine,
     pub(super) slot: Slot,
     _sign_of_life: Mapping,
+    /// As with the real driver, a fork inherits it, and with it the claim on all of this memory.
+    _descriptor: ManuallyDrop<File>,
 }
 
 impl Account {
@@ -17,8 +21,10 @@ impl Account {
         let mut tables = machine.swept();
         let slot = tables.admit(std::process::id()).ok_or(Status::OUT_OF_MEMORY)?;
         let _sign_of_life = presence::hold_by_mapping(&machine.state_path, slot.0, 1)?;
+        let _descriptor =
+            ManuallyDrop::new(presence::hold_by_descriptor(&machine.state_path, slot.0)?);
         drop(tables);
-        Ok(Rc::new(Self { machine, slot, _sign_of_life }))
+        Ok(Rc::new(Self { machine, slot, _sign_of_life, _descriptor }))
     }
 
     pub fn charge(self: &Rc<Self>, place: Place, usage: Usage) -> Result<Charge> {

@@ -1,0 +1,51 @@
+//! Sees the wait out for processes that may outlive the run.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use gputrace_format::{Observation, Record, Time};
+
+use super::server::Collector;
+use crate::handle::key_of;
+use crate::ledger::ProcessId;
+use crate::rules::survivors;
+
+const PERIOD: Duration = Duration::from_millis(50);
+/// How long a runner may take from the end of its session to its own.
+const EXIT_TIME: Duration = Duration::from_secs(60);
+
+impl Collector {
+    /// Whether all that outlived the command of `launcher` has ended, or has been seen past the wait.
+    pub fn has_seen_out(&mut self, launcher: u32) -> bool {
+        let Some((since, awaited)) = &self.aftermath else {
+            self.record(&Record::Observation(Observation::CommandEnded(key_of(launcher))));
+            self.aftermath =
+                Some((Time::now(), survivors::unsettled(&self.ledger, &self.policies)));
+            return false;
+        };
+        // Parents and roots that ended long ago are known only after the next look.
+        let is_early = !awaited.is_empty() && Time::now().since(*since) < PERIOD;
+        let is_over = |id: &ProcessId| self.ledger.processes[*id].kin.run_ended.is_some();
+        !is_early && !awaited.iter().any(|id| is_over(id) && self.is_open(*id))
+    }
+
+    /// The plugin lets the collector go before its process exits, so the run's end is still to come.
+    pub fn linger(&mut self) -> Result<()> {
+        if self.aftermath.is_none() {
+            let awaited = survivors::unsettled(&self.ledger, &self.policies);
+            let (began, limit) = (Time::now(), self.policies.default.wait + EXIT_TIME);
+            while awaited.iter().any(|id| self.is_open(*id)) && Time::now().since(began) < limit {
+                std::thread::sleep(PERIOD);
+                self.catch_up(Duration::ZERO)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_open(&self, id: ProcessId) -> bool {
+        let process = &self.ledger.processes[id];
+        process.start.domain == self.domain
+            && process.ended.is_none()
+            && !survivors::has_outlasted(process, self.policies.default.wait)
+    }
+}

@@ -1,0 +1,49 @@
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::ps::LiveRun;
+use super::{TextOrJson, tell};
+use crate::live::reap::{self, Reaping};
+use crate::live::{Watcher, leftovers};
+use crate::render;
+use crate::report::Builder;
+use crate::units::parse_seconds;
+
+/// List the processes that a run has left on the GPU; with --yes, end exactly those
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: LiveRun,
+    /// Send SIGTERM, then SIGKILL, and wait until the memory is back
+    #[arg(short, long)]
+    yes: bool,
+    /// The time between the two signals [default: 3]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    grace: Option<Duration>,
+    #[arg(long, value_enum, default_value_t)]
+    format: TextOrJson,
+}
+
+pub fn main(arguments: Arguments) -> Result<u8> {
+    let watcher = arguments.run.watch()?;
+    let reaping = reap(&watcher, arguments.yes.then(|| arguments.grace.unwrap_or(reap::GRACE)));
+    if watcher.is_partly_elsewhere() {
+        tell(
+            "gputrace: the run's processes of another machine, boot or container are left alone\n",
+        );
+    }
+    arguments.format.print(&reaping, render::live::reaping)?;
+    Ok(reaping.has_failed().into())
+}
+
+/// Without `grace`, it only lists.
+pub fn reap(watcher: &Watcher, grace: Option<Duration>) -> Reaping {
+    let mut ids = leftovers::all(&watcher.ledger, &watcher.policies);
+    ids.retain(|id| watcher.ledger.processes[*id].start.domain == watcher.machine.domain);
+    let targets = reap::targets(&Builder::new(&watcher.ledger, &watcher.policies, &[]), &ids);
+    match grace {
+        Some(grace) => reap::end(targets, grace),
+        None => reap::list(targets),
+    }
+}

@@ -1,0 +1,172 @@
+//! An orphan: who it is, who started it, and what became of its parent.
+
+use std::collections::BTreeMap;
+
+use gputrace_format::Time;
+use schemars::JsonSchema;
+use serde::Serialize;
+use signal_hook::low_level::signal_name;
+
+use super::wording::Words;
+use super::{Ancestor, Builder, Kind};
+use crate::ledger::kin::{End, Manner};
+use crate::ledger::{DeviceId, Process, ProcessId};
+use crate::rules::{Finding, Reason};
+use crate::units::Bytes;
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Orphan {
+    pub pid: u32,
+    pub name: String,
+    /// All that it held at its last record.
+    pub devices: Vec<Held>,
+    /// The processes that started it, from its parent up to the first of the run.
+    pub chain: Vec<Ancestor>,
+    /// Null if its own parent lives, and has outlived the run too.
+    pub parent_end: Option<ParentEnd>,
+    pub adopted_by: Option<u32>,
+    /// The ended process whose memory it keeps alive.
+    pub kept_for: Option<Ancestor>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Held {
+    pub device: String,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct ParentEnd {
+    /// Since the run's first record. Unless it is exact, the parent had ended by then.
+    pub seconds: f64,
+    pub is_exact: bool,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+fn named(process: &Process) -> Ancestor {
+    Ancestor { pid: process.start.key.pid, name: process.name.clone() }
+}
+
+fn holder(found: &Finding) -> Option<ProcessId> {
+    let holders = found.holders.iter();
+    holders.max_by_key(|(id, bytes)| (Some(**id) == found.process, **bytes)).map(|(id, _)| *id)
+}
+
+impl Builder<'_> {
+    pub(super) fn orphan(&self, found: &Finding) -> Option<Orphan> {
+        let id = holder(found).filter(|_| found.reason.kind() == Kind::Orphan)?;
+        let process = &self.ledger.processes[id];
+        let held = self.held_by(id, found).into_iter();
+        Some(Orphan {
+            pid: process.start.key.pid,
+            name: process.name.clone(),
+            devices: held
+                .map(|(device, bytes)| Held { device: self.uuid(device), bytes })
+                .collect(),
+            chain: chain(process),
+            parent_end: self.ledger.parents_end(process).map(|end| ParentEnd {
+                seconds: self.seconds(end.at),
+                is_exact: end.is_exact,
+                exit_code: if let Some(Manner::Exit(code)) = end.manner { code } else { None },
+                signal: if let Some(Manner::Signal(signal)) = end.manner {
+                    Some(signal)
+                } else {
+                    None
+                },
+            }),
+            adopted_by: process.kin.adopted.map(|(_, pid)| pid),
+            kept_for: found
+                .process
+                .filter(|maker| *maker != id)
+                .map(|maker| named(&self.ledger.processes[maker])),
+        })
+    }
+
+    /// A process's tally counts what it made, so what it keeps for another is added.
+    fn held_by(&self, id: ProcessId, found: &Finding) -> Vec<(DeviceId, Bytes)> {
+        let process = &self.ledger.processes[id];
+        let mut held = BTreeMap::<_, Bytes>::new();
+        let makers = [Some(id), process.kin.heir_of].into_iter().flatten();
+        for (device, tally) in makers.flat_map(|maker| &self.ledger.processes[maker].tally.devices)
+        {
+            *held.entry(*device).or_default() += tally.held + tally.cached;
+        }
+        if let Some(device) = found.device {
+            let sum = held.entry(device).or_default();
+            let is_opened = found.process != Some(id) && process.kin.heir_of.is_none();
+            *sum = if is_opened { *sum + found.bytes } else { found.bytes.max(*sum) };
+        }
+        held.into_iter().filter(|(_, bytes)| *bytes != Bytes::ZERO).collect()
+    }
+
+    fn seconds(&self, time: Time) -> f64 {
+        let first = self.ledger.processes.values().next();
+        first.map_or(0.0, |first| time.since(first.first_seen).as_secs_f64())
+    }
+}
+
+fn chain(process: &Process) -> Vec<Ancestor> {
+    let ancestors = &process.start.ancestors;
+    let root = ancestors.iter().position(|ancestor| ancestor.key == process.start.root);
+    let within = &ancestors[..root.map_or(ancestors.len(), |root| root + 1)];
+    within.iter().map(|it| Ancestor { pid: it.key.pid, name: it.name.clone() }).collect()
+}
+
+pub fn words(builder: &Builder, found: &Finding) -> Words {
+    let Some(id) = holder(found) else { return Words::default() };
+    let (ledger, process) = (builder.ledger, &builder.ledger.processes[id]);
+    let device = found.device.map(|device| builder.label(device)).unwrap_or_default();
+    let what = format!("{} on {device}", found.bytes);
+    let owner = found.span.map(|span| builder.owner_name(span));
+    if found.reason == Reason::Undecided {
+        let message =
+            format!("{process} held {what} as the run ended, and nothing saw whether it let go.");
+        let fix =
+            "run it under `gputrace run`, which sees the wait out; `gputrace ps` shows if it lives";
+        return Words { message, details: Vec::new(), fix: Some(fix.to_owned()) };
+    }
+    let message = match owner {
+        Some(owner) if !found.outlived_run => {
+            format!("{what}, left by {owner} in a process whose parent is gone.")
+        }
+        Some(owner) => format!("{what}, held after the run by a process that {owner} started."),
+        None => format!("{what}, held after the run by a process that it started."),
+    };
+    let adopter = process.kin.adopted.map(|(_, pid)| format!(", now under pid {pid}"));
+    let mut details = vec![format!("held by {process}{}", adopter.unwrap_or_default())];
+    if let Some(maker) = found.process.filter(|maker| *maker != id) {
+        let how = match process.kin.heir_of {
+            Some(_) => "through the descriptors that it inherited",
+            None => "which shared it",
+        };
+        details.push(format!("kept alive for {}, {how}", ledger.processes[maker]));
+    }
+    let held = builder.held_by(id, found);
+    if held.iter().map(|(_, bytes)| *bytes).sum::<Bytes>() > found.bytes {
+        let each = held.iter().map(|(on, bytes)| format!("{bytes} on {}", builder.label(*on)));
+        details.push(format!("in all it holds {}", each.collect::<Vec<_>>().join(", ")));
+    }
+    let starters = chain(process).into_iter().map(|it| format!("{} ({})", it.name, it.pid));
+    details.push(format!("started by {}", starters.collect::<Vec<_>>().join(" < ")));
+    details.extend(ledger.parents_end(process).map(|end| ending(builder, end)));
+    let fix =
+        "have its parent stop it and wait for it before ending; `gputrace reap --yes` ends it now";
+    Words { message, details, fix: Some(fix.to_owned()) }
+}
+
+fn ending(builder: &Builder, end: End) -> String {
+    let how = match end.manner {
+        Some(Manner::Exit(Some(code))) => format!("exited with code {code}"),
+        Some(Manner::Exit(None)) => "exited".to_owned(),
+        Some(Manner::Signal(signal)) => {
+            format!(
+                "was killed by {}",
+                signal_name(signal).map_or(format!("signal {signal}"), Into::into)
+            )
+        }
+        None => "ended, it is not known how,".to_owned(),
+    };
+    let when = if end.is_exact { "" } else { "at most " };
+    format!("its parent {how} {when}{:.1} s into the run", builder.seconds(end.at))
+}
