@@ -54,8 +54,19 @@ pub fn fresh(pid: u32) -> PathBuf {
     let (year, month, day) = now.to_calendar_date();
     let (hour, minute, second) = now.to_hms();
     let month = u8::from(month);
-    format!("{DEFAULT_PARENT}/{year}{month:02}{day:02}-{hour:02}{minute:02}{second:02}-{pid}")
-        .into()
+    let name = format!("{year}{month:02}{day:02}-{hour:02}{minute:02}{second:02}-{pid}");
+    format!("{DEFAULT_PARENT}/{name}-{}", seal(&name)).into()
+}
+
+/// Tells our names from a user's that look alike, since only ours are ever pruned.
+fn seal(name: &str) -> String {
+    format!("{:04x}", crc32fast::hash(name.as_bytes()) as u16)
+}
+
+/// The pid in a folder's name, if [`fresh`] made that name.
+pub fn pid_of_fresh(folder: &str) -> Option<u32> {
+    let (name, _) = folder.rsplit_once('-').filter(|(name, last)| *last == seal(name))?;
+    name.splitn(3, '-').nth(2)?.parse().ok()
 }
 
 /// A log's name, which says whose it is, so that a census opens no log.

@@ -119,6 +119,7 @@ pub fn main(command: Command) -> Result<u8> {
 
 /// Bad settings are the user's to mend. Any other trouble is ours, and the tests go on.
 fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
+    crate::run::prune(directory, settings.keep);
     let name = format!("settings-{owner}.json");
     let made = DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Into::into);
     let stored = made.and_then(|()| store_settings(directory, &name, settings));

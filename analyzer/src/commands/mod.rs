@@ -6,6 +6,7 @@ mod check;
 mod completions;
 mod diff;
 mod doctor;
+mod examples;
 mod internal;
 mod lib;
 mod mark;
@@ -34,6 +35,7 @@ const UNUSABLE: u8 = 2;
 /// Names the test and the line that left GPU memory behind.
 #[derive(Parser)]
 #[command(name = "gputrace", version)]
+#[command(after_help = examples::OVERVIEW, mut_subcommands = examples::attach)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

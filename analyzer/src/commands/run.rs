@@ -48,6 +48,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
     let settings = Settings::load(&std::env::current_dir()?, &Default::default(), &flags)?;
     let directory = choose_directory(arguments.dir)?;
+    crate::run::prune(&directory, settings.keep);
     let library = libraries::shim()?;
     let prepared =
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(Into::into);

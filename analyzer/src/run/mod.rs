@@ -3,6 +3,7 @@
 mod chunks;
 mod locate;
 mod logs;
+mod prune;
 pub mod secrets;
 mod stored;
 
@@ -14,6 +15,7 @@ use crate::ledger::{Gap, Ledger};
 use crate::rules::Policies;
 pub use locate::{ensure_run, has_logs, latest};
 pub use logs::Logs;
+pub use prune::prune;
 pub use stored::{RUN_SETTINGS, load_policies, store_settings};
 
 pub struct Run {

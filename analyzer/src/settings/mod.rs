@@ -3,6 +3,7 @@
 
 mod baseline;
 mod project;
+mod retention;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{Bytes, parse_seconds};
 pub use baseline::{Baseline, Known, LeakKey};
+pub use retention::Retention;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,6 +34,8 @@ pub struct Settings {
     pub reap: bool,
     pub follow_exec: bool,
     #[serde(skip)]
+    pub keep: Retention,
+    #[serde(skip)]
     baseline_path: Option<PathBuf>,
 }
 
@@ -48,12 +52,13 @@ impl Default for Settings {
             table: false,
             reap: false,
             follow_exec: false,
+            keep: Retention::default(),
             baseline_path: None,
         }
     }
 }
 
-pub const KEYS: [&str; 10] = [
+pub const KEYS: [&str; 12] = [
     "wait",
     "min-leak",
     "warm-up",
@@ -64,6 +69,8 @@ pub const KEYS: [&str; 10] = [
     "table",
     "reap",
     "follow-exec",
+    "keep-runs",
+    "keep-days",
 ];
 
 pub fn variable_of(key: &str) -> String {
@@ -119,6 +126,8 @@ impl Settings {
             "table" => one().and_then(parse_switch).map(|on| self.table = on),
             "reap" => one().and_then(parse_switch).map(|on| self.reap = on),
             "follow-exec" => one().and_then(parse_switch).map(|on| self.follow_exec = on),
+            "keep-runs" => one().and_then(|text| self.keep.set_runs(text)),
+            "keep-days" => one().and_then(|text| self.keep.set_days(text)),
             "baseline" => {
                 one().map(|path| self.baseline_path = (!path.is_empty()).then(|| folder.join(path)))
             }
