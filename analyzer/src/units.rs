@@ -30,6 +30,12 @@ impl Bytes {
     pub const MIB: Self = Self(1 << 20);
     pub const GIB: Self = Self(1 << 30);
 
+    /// The difference, which may be negative.
+    pub fn beyond(self, other: Self) -> i64 {
+        (i128::from(self.0) - i128::from(other.0)).clamp(-i128::from(i64::MAX), i64::MAX.into())
+            as i64
+    }
+
     pub fn moved(self, by: Self, up: bool) -> Self {
         if up { self + by } else { self - by }
     }

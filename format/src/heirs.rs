@@ -41,7 +41,7 @@ pub fn find(domain: Domain, owners: &BTreeSet<ProcessKey>) -> Vec<Heir> {
     for fork in forks.filter(|fork| has_driver_open(fork.key.pid)) {
         let mapped = logs_mapped_by(domain, fork.key.pid);
         for &of in mapped.intersection(owners).filter(|of| **of != fork.key) {
-            heirs.push(Heir { of, key: fork.key, name: procfs::title(&fork) });
+            heirs.push(Heir { of, key: fork.key, name: procfs::title(&fork).0 });
         }
     }
     heirs

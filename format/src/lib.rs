@@ -5,6 +5,7 @@
 
 mod census;
 mod clock;
+mod copy;
 pub mod heirs;
 mod layout;
 mod memory;
@@ -19,6 +20,7 @@ mod writer;
 
 pub use census::{Census, Heir, Living};
 pub use clock::Time;
+pub use copy::copy_log;
 pub use layout::VERSION;
 pub use memory::{
     Binding, Key, Kind, Memory, OUT_OF_MEMORY, Ordinal, Origin, Overhead, Place, PoolId, Target,

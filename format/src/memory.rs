@@ -179,6 +179,8 @@ pub enum Memory {
         call: String,
         result: i32,
         bytes: u64,
+        /// What the device had free just afterwards, if it ran out of memory and could be asked.
+        free: Option<u64>,
         place: Place,
         origin: Origin,
     },

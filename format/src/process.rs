@@ -26,6 +26,8 @@ pub struct ProcessKey {
 pub struct Ancestor {
     pub key: ProcessKey,
     pub name: String,
+    /// Its command line, if it is one of the nearest three and still lived as the log began.
+    pub arguments: Vec<String>,
 }
 
 /// The first record of every log. An exec starts a new log with the same key.

@@ -11,6 +11,8 @@ use rustix::process::{Pid, Signal, test_kill_process};
 use crate::run_directory::RECORDED_VARIABLES;
 use crate::{Domain, Living, ProcessKey, Start, Time};
 
+pub const COMMAND_LINE_BYTES: usize = 4096;
+
 /// The kernel's name for a process.
 pub type Name = ArrayVec<u8, 16>;
 
@@ -91,11 +93,12 @@ pub fn lives(key: ProcessKey) -> bool {
     Living::look(key).is_some()
 }
 
-/// The process's name as `ps` would show it. It allocates.
-pub fn title(stat: &Stat) -> String {
-    let mut line = [0; 1024];
+/// The process's name as `ps` would show it, and the start of its command line. It allocates.
+pub fn title(stat: &Stat) -> (String, Vec<String>) {
+    let mut line = vec![0; COMMAND_LINE_BYTES];
     let line = read(&format!("/proc/{}/cmdline", stat.key.pid), &mut line).unwrap_or_default();
-    display_name(String::from_utf8_lossy(&stat.name).into_owned(), &split_arguments(line))
+    let arguments = split_arguments(line);
+    (display_name(String::from_utf8_lossy(&stat.name).into_owned(), &arguments), arguments)
 }
 
 pub fn split_arguments(line: &[u8]) -> Vec<String> {

@@ -55,14 +55,12 @@ extern "C-unwind" fn usage(
 #[unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE")]
 extern "C-unwind" fn refusal(bytes: u64, allocated: i64, reserved: i64, device: Device) {
     on_card(device, |recorder| {
-        let (place, origin) = (Place::Device(Ordinal(device.index.into())), recorder.origin());
-        recorder.memory(Memory::Failed {
-            call: "PyTorch".to_owned(),
-            result: OUT_OF_MEMORY,
+        recorder.failure(
+            "PyTorch",
+            OUT_OF_MEMORY,
             bytes,
-            place,
-            origin,
-        });
+            Place::Device(Ordinal(device.index.into())),
+        );
     });
     // SAFETY: as above.
     let real = unsafe {

@@ -94,12 +94,12 @@ fn tell(message: &str) {
     let _ = std::io::stderr().write_all(message.as_bytes());
 }
 
-fn emit(text: &str, file: Option<&PathBuf>) -> Result<()> {
+fn emit(text: impl AsRef<[u8]>, file: Option<&PathBuf>) -> Result<()> {
     match file.filter(|path| path.as_os_str() != "-") {
         Some(path) => {
             std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
         }
-        None => match std::io::stdout().write_all(text.as_bytes()) {
+        None => match std::io::stdout().write_all(text.as_ref()) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             written => written.context("cannot write to standard output"),
         },

@@ -183,6 +183,7 @@ impl Ledger {
         self.count_in_span(facts, adding);
         self.count_in_engine(facts, adding);
         self.count_in_timeline(facts, adding);
+        self.count_in_snapshot(facts, adding);
     }
 
     /// Changes what a live block is, and every total with it.

@@ -112,8 +112,8 @@ impl Ledger {
             Memory::Info { place, free, total, origin } => {
                 self.note_query(process, place, (Bytes(free), Bytes(total)), origin)
             }
-            Memory::Failed { call, result, bytes, place, origin } => {
-                self.note_failure(process, call, result, bytes, place, origin)
+            Memory::Failed { call, result, bytes, free, place, origin } => {
+                self.note_failure(process, call, result, (bytes, free), place, origin)
             }
         }
     }

@@ -39,7 +39,7 @@ impl Ledger {
         if owner.ended.is_some() || owner.tally.devices.is_empty() {
             return;
         }
-        let parent = Ancestor { key: heir.of, name: owner.name.clone() };
+        let parent = Ancestor { key: heir.of, name: owner.name.clone(), arguments: Vec::new() };
         let ancestors = [parent].into_iter().chain(owner.start.ancestors.clone()).collect();
         let mut process = Process {
             start: Start { key: heir.key, ancestors, ..owner.start.clone() },

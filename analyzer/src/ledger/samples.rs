@@ -186,6 +186,7 @@ impl Ledger {
         if balances.last().is_none_or(|(_, last)| *last != balance) {
             balances.push((self.now, balance));
         }
+        self.note_tenants(device, holders, balance.overhead);
     }
 
     /// Only what two samples agree on counts, with no record of the process between them.

@@ -13,6 +13,7 @@ use crate::handle::Handle;
 use crate::ledger::holdings::by_device;
 use crate::ledger::{ProcessId, uuid_text};
 use crate::report::Builder;
+use crate::run::secrets::masked;
 use crate::units::Bytes;
 
 pub const GRACE: Duration = Duration::from_secs(3);
@@ -110,7 +111,7 @@ pub fn targets(builder: &Builder, ids: &BTreeSet<ProcessId>) -> Vec<Target> {
             owner.filter(|_| targets.iter().all(|target| target.pid != heir.key.pid))
         {
             let proof = Proof { start_ticks: heir.key.start_ticks, ..owner.proof };
-            let (pid, name, devices) = (heir.key.pid, heir.name, BTreeMap::new());
+            let (pid, name, devices) = (heir.key.pid, masked(&heir.name), BTreeMap::new());
             targets.push(Target { pid, name, bytes: Bytes::ZERO, devices, proof, ..owner });
         }
     }

@@ -11,6 +11,7 @@ use crate::handle::key_of;
 use crate::ledger::holdings::{Holdings, by_device};
 use crate::ledger::{Library, Process, ProcessId, uuid_text};
 use crate::report::Builder;
+use crate::run::secrets::masked;
 use crate::units::Bytes;
 
 const SITES: usize = 50;
@@ -182,7 +183,7 @@ impl Watcher {
 
 fn row_of(pid: u32, role: Role) -> ProcessRow {
     let stat = procfs::stat(pid).ok();
-    let name = stat.as_ref().map(procfs::title).unwrap_or_default();
+    let name = stat.as_ref().map(|stat| masked(&procfs::title(stat).0)).unwrap_or_default();
     ProcessRow {
         pid,
         parent_pid: stat.map_or(0, |stat| stat.parent),

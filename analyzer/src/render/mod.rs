@@ -19,6 +19,9 @@ pub fn plain(text: &str) -> String {
             || ('\u{202a}'..='\u{202e}').contains(&c)
             || ('\u{2066}'..='\u{2069}').contains(&c)
     };
+    if !text.chars().any(is_unsafe) {
+        return text.to_owned();
+    }
     text.chars()
         .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
@@ -54,9 +57,16 @@ pub fn headline(report: &Report) -> String {
         count(report.tests.iter().filter(|test| test.within.is_none()).count(), "test"),
         count(report.processes.len(), "process"),
     );
-    let scope =
-        format!("{tests}, {processes}{}", if report.simulated { ", simulated GPU" } else { "" });
     let findings = report.findings.iter();
+    let failures = findings.clone().filter(|finding| finding.kind == Kind::Oom).count();
+    let parts = [
+        (report.runs.len() > 1).then(|| count(report.runs.len(), "run")),
+        Some(tests),
+        Some(processes),
+        (failures > 0).then(|| count(failures, "out-of-memory failure")),
+        report.simulated.then(|| "simulated GPU".to_owned()),
+    ];
+    let scope = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let has_opaque = findings.clone().any(|finding| finding.reason == "opaque-pool");
     match report.verdict {
         Verdict::Findings => format!(
@@ -82,6 +92,7 @@ pub fn label(kind: Kind) -> &'static str {
         Kind::Leak => "leak",
         Kind::Orphan => "orphan",
         Kind::Peak => "peak",
+        Kind::Oom => "oom",
         Kind::Blind => "blind",
         Kind::PoolFull => "pool-full",
         Kind::Late => "late",

@@ -15,7 +15,7 @@ pub struct Builder<'a> {
     pub policies: &'a Policies,
     /// This machine's cards, for a run that did not record their numbers.
     pub(super) cards_here: &'a [Card],
-    symbols: Symbols,
+    pub symbols: Symbols,
 }
 
 impl<'a> Builder<'a> {

@@ -79,6 +79,7 @@ impl Report {
         other.processes.iter_mut().for_each(|process| process.run = run);
         other.tests.iter_mut().for_each(|test| test.run = run);
         other.findings.iter_mut().for_each(|finding| finding.run = run);
+        other.engines.iter_mut().for_each(|engine| engine.run = run);
         for mut device in other.devices {
             device.run = run;
             match self.devices.iter_mut().find(|known| known.uuid == device.uuid) {

@@ -2,6 +2,7 @@
 
 mod build;
 mod cards;
+pub mod diff;
 pub mod engines;
 mod finding;
 mod merge;
@@ -9,7 +10,7 @@ mod model;
 pub mod oom;
 mod orphans;
 mod processes;
-mod symbols;
+pub mod symbols;
 pub mod timeline;
 mod wording;
 

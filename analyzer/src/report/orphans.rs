@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_format::Time;
 use schemars::JsonSchema;
 use serde::Serialize;
 use signal_hook::low_level::signal_name;
@@ -98,11 +97,6 @@ impl Builder<'_> {
             *sum = if is_opened { *sum + found.bytes } else { found.bytes.max(*sum) };
         }
         held.into_iter().filter(|(_, bytes)| *bytes != Bytes::ZERO).collect()
-    }
-
-    fn seconds(&self, time: Time) -> f64 {
-        let first = self.ledger.processes.values().next();
-        first.map_or(0.0, |first| time.since(first.first_seen).as_secs_f64())
     }
 }
 

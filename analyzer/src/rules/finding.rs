@@ -18,6 +18,7 @@ pub enum Kind {
     Leak,
     Orphan,
     Peak,
+    Oom,
     Blind,
     PoolFull,
     Late,

@@ -14,8 +14,10 @@ fn key(pid: u32) -> ProcessKey {
 }
 
 fn start(pid: u32, domain: u32) -> Record {
-    let ancestors =
-        (1..pid).rev().map(|pid| Ancestor { key: key(pid), name: String::new() }).collect();
+    let ancestors = (1..pid)
+        .rev()
+        .map(|pid| Ancestor { key: key(pid), name: String::new(), arguments: Vec::new() })
+        .collect();
     let (key, born) = (key(pid), Time(u64::from(pid) * SECOND));
     Record::Start(Box::new(Start {
         key,

@@ -137,7 +137,9 @@ impl Logs {
             heads.extend(self.peek(id, ledger).map(|time| Reverse((time, id))));
         }
         while let Some(Reverse((_, id))) = heads.pop().filter(|Reverse((time, _))| *time <= limit) {
-            if let Some((time, record)) = self.open.get_mut(&id).and_then(|log| log.next.take()) {
+            if let Some((time, mut record)) = self.open.get_mut(&id).and_then(|log| log.next.take())
+            {
+                super::secrets::mask(&mut record);
                 ledger.apply(Event::Record(id, time, record));
             }
             heads.extend(self.peek(id, ledger).map(|time| Reverse((time, id))));

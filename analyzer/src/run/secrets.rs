@@ -63,14 +63,14 @@ pub fn mask(record: &mut Record) -> bool {
     match record {
         Record::Title { name, arguments } => {
             hide(name);
-            if !arguments.is_empty() {
-                let mut line = arguments.join("\0");
-                hide(&mut line);
-                *arguments = line.split('\0').map(Into::into).collect();
-            }
+            hide_line(arguments, &mut hide);
         }
+        Record::Census(census) => census.heirs.iter_mut().for_each(|heir| hide(&mut heir.name)),
         Record::Start(start) => {
-            start.ancestors.iter_mut().for_each(|ancestor| hide(&mut ancestor.name));
+            for ancestor in &mut start.ancestors {
+                hide(&mut ancestor.name);
+                hide_line(&mut ancestor.arguments, &mut hide);
+            }
             start.variables.get_mut("GPUTRACE_SHARED").map(hide);
         }
         Record::Observation(Observation::Sample { cards, .. }) => {
@@ -85,6 +85,15 @@ pub fn mask(record: &mut Record) -> bool {
         _ => {}
     }
     has_changed
+}
+
+/// As one text, since a flag and its value are two arguments.
+fn hide_line(arguments: &mut Vec<String>, hide: &mut impl FnMut(&mut String)) {
+    if !arguments.is_empty() {
+        let mut line = arguments.join("\0");
+        hide(&mut line);
+        *arguments = line.split('\0').map(Into::into).collect();
+    }
 }
 
 #[cfg(test)]

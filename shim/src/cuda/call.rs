@@ -45,11 +45,7 @@ impl Call<'_> {
                 return effect(recorder);
             }
             let (bytes, place) = request(recorder);
-            if result == OUT_OF_MEMORY {
-                recorder.process.record_census();
-            }
-            let (call, origin) = (self.hook.name().to_owned(), recorder.origin());
-            recorder.memory(Memory::Failed { call, result, bytes, place, origin });
+            recorder.failure(self.hook.name(), result, bytes, place);
         });
         result
     }
@@ -87,6 +83,16 @@ pub struct Block {
 }
 
 impl Recorder {
+    pub fn failure(&mut self, call: &str, result: CuResult, bytes: u64, place: Place) {
+        let mut free = None;
+        if result == OUT_OF_MEMORY {
+            free = self.loaded().driver.free_bytes(place);
+            self.process.record_census();
+        }
+        let (call, origin) = (call.to_owned(), self.origin());
+        self.memory(Memory::Failed { call, result, bytes, free, place, origin });
+    }
+
     /// Records the driver and its devices, once it is initialized.
     fn introduce_driver(&mut self) {
         let recorded = &self.process.cuda.driver_recorded;

@@ -39,6 +39,7 @@ queries! {
     name = c"cuDeviceGetName" (*mut c_char, i32, u32);
     pci_bus_id = c"cuDeviceGetPCIBusId" (*mut c_char, i32, u32);
     total = c"cuDeviceTotalMem_v2" (*mut u64, u32);
+    info = c"cuMemGetInfo_v2" (*mut u64, *mut u64);
     context = c"cuCtxGetCurrent" (*mut u64);
     device = c"cuCtxGetDevice" (*mut u32);
     primary_state = c"cuDevicePrimaryCtxGetState" (u32, *mut u32, *mut i32);
@@ -123,6 +124,13 @@ impl Queries {
 
     pub(super) fn current_device(&self) -> Option<Ordinal> {
         ask!(self.device, |out| (out)).map(Ordinal)
+    }
+
+    /// The driver tells only of the current device.
+    pub fn free_bytes(&self, place: Place) -> Option<u64> {
+        let mut total = 0;
+        self.current_device().filter(|current| Place::Device(*current) == place)?;
+        ask!(self.info, |out| (out, &raw mut total))
     }
 
     pub(super) fn primary_is_active(&self, device: u32) -> Option<bool> {

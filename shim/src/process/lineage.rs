@@ -13,6 +13,8 @@ use once_cell::race::OnceBox;
 use super::procfs::{self, Name};
 
 const DEPTH: usize = 64;
+/// An engine's worker retitles itself, so its settings are only on a near ancestor's command line.
+const LAUNCHERS: usize = 3;
 type Chain = ArrayVec<(ProcessKey, Name), DEPTH>;
 
 #[derive(Clone)]
@@ -117,15 +119,14 @@ impl Lineage {
 
     /// Those that still live have their present titles, in full.
     pub fn ancestors(&self) -> Vec<Ancestor> {
-        let named = |(key, name): &(ProcessKey, Name)| {
+        let named = |(distance, (key, name)): (usize, &(ProcessKey, Name))| {
             let living = procfs::stat(key.pid).ok().filter(|stat| stat.key == *key && !stat.ended);
-            let title = living.map(|stat| procfs::title(&stat));
-            Ancestor {
-                key: *key,
-                name: title.unwrap_or_else(|| String::from_utf8_lossy(name).into_owned()),
-            }
+            let at_birth = || (String::from_utf8_lossy(name).into_owned(), Vec::new());
+            let (name, mut arguments) = living.map_or_else(at_birth, |stat| procfs::title(&stat));
+            arguments.retain(|_| distance < LAUNCHERS);
+            Ancestor { key: *key, name, arguments }
         };
-        self.chain[1..].iter().map(named).collect()
+        self.chain[1..].iter().enumerate().map(named).collect()
     }
 
     /// The value of the variable for our descendants: the root, and then the chain.

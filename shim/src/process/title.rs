@@ -9,7 +9,6 @@ use gputrace_format::{Record, Time};
 
 use super::procfs;
 
-const COMMAND_LINE_BYTES: usize = 4096;
 const CHECK_EVERY_NANOS: u64 = 100_000_000;
 
 #[derive(Default)]
@@ -26,7 +25,7 @@ impl Title {
     /// The record to write, unless the log has it already.
     pub fn changed(&self) -> Option<Record> {
         self.checked.store(Time::now().0, Relaxed);
-        let (mut name, mut line) = ([0; 32], vec![0; COMMAND_LINE_BYTES]);
+        let (mut name, mut line) = ([0; 32], vec![0; procfs::COMMAND_LINE_BYTES]);
         let name = procfs::read("/proc/self/comm", &mut name).ok()?;
         let line = procfs::read("/proc/self/cmdline", &mut line).ok()?;
         let hash = FixedState::default().hash_one((name, line));

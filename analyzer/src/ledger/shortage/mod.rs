@@ -34,7 +34,7 @@ impl Ledger {
         process: ProcessId,
         call: String,
         result: i32,
-        bytes: u64,
+        (bytes, _free): (u64, Option<u64>),
         place: Place,
         origin: Origin,
     ) {

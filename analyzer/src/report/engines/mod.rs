@@ -10,6 +10,8 @@ use crate::units::Bytes;
 /// One process of an inference engine, on one card.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Engine {
+    /// Its place in `runs`.
+    pub run: usize,
     pub engine: Family,
     pub pid: u32,
     pub name: String,
