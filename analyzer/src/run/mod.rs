@@ -10,6 +10,7 @@ mod stored;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use gputrace_format::Time;
 
 use crate::ledger::{Gap, Ledger};
 use crate::rules::Policies;
@@ -26,9 +27,20 @@ pub struct Run {
 impl Run {
     /// Reads all that the logs hold now.
     pub fn read(directory: &Path) -> Result<Self> {
-        locate::ensure_run(directory)?;
-        let mut ledger = Ledger::default();
-        Logs::new(directory).read_all(&mut ledger)?;
+        Self::read_into(Ledger::default(), directory, None)
+    }
+
+    /// Leaves out what was recorded after `until`.
+    pub fn read_into(mut ledger: Ledger, directory: &Path, until: Option<Time>) -> Result<Self> {
+        ensure_run(directory)?;
+        let mut logs = Logs::new(directory);
+        match until {
+            None => logs.read_all(&mut ledger)?,
+            Some(until) => {
+                logs.discover(&mut ledger)?;
+                logs.read_until(until, &mut ledger, |_| false);
+            }
+        }
         if ledger.processes.values().len() == 0 {
             let cause = ledger.gaps.iter().find_map(|(_, gap)| match gap {
                 Gap::Unreadable(cause) => Some(cause.as_str()),

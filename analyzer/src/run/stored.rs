@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::secrets::masked;
 use crate::ledger::Ledger;
 use crate::rules::Policies;
 use crate::settings::Settings;
@@ -43,5 +44,9 @@ pub fn load_policies(directory: &Path, ledger: &Ledger) -> Result<Policies> {
             Settings::load(&std::env::current_dir()?, &first.unwrap_or_default(), &[])?
         }
     };
+    // They are matched with command lines that are masked, and the mask matches anything.
+    for settings in policies.named.values_mut().chain([&mut policies.default]) {
+        settings.shared.iter_mut().for_each(|pattern| *pattern = masked(pattern));
+    }
     Ok(policies)
 }

@@ -1,0 +1,102 @@
+//! Packs a run, which may still be going.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use gputrace_format::{Time, copy_log, procfs};
+
+use super::{MAGIC, MANIFEST, Manifest, Opened, Source, VERSION, is_log, is_part};
+use crate::ledger::Ledger;
+use crate::run::{RUN_SETTINGS, secrets};
+use crate::units::Bytes;
+
+const LEVEL: i32 = 6;
+const BLOCK: u64 = 512;
+
+impl Source {
+    /// Gives the size that the file unpacks to.
+    pub fn pack(self, mut sink: impl Write, with_source: bool) -> Result<Bytes> {
+        let (began, earlier) = (Time::now(), self.unpacked.as_ref().map(|(_, it)| it.until));
+        sink.write_all(&MAGIC)?;
+        sink.write_all(&VERSION.to_le_bytes())?;
+        let mut encoder = zstd::Encoder::new(sink, LEVEL)?;
+        encoder.include_checksum(true)?;
+        let mut archive = Archive { sink: BufWriter::new(encoder), size: Bytes::ZERO };
+        archive.add_parts(self.directory())?;
+
+        // Read after the copy, so that it has every stack that the copy has.
+        let Opened { run, cards, symbols } = self.read(Ledger::default())?;
+        let mut settings = run.policies.named;
+        // A run that stored none would be judged by those of whoever opens the file.
+        settings.entry(RUN_SETTINGS.to_owned()).or_insert(run.policies.default);
+        for (name, settings) in &settings {
+            archive.add_json(name, settings)?;
+        }
+        let mut symbols = symbols.resolve(&run.ledger.stacks);
+        if !with_source {
+            symbols.sources.clear();
+        }
+        let boot = procfs::describe_machine().boot_id;
+        let is_our_clock = run.ledger.processes.values().all(|it| it.start.boot_id == boot);
+        let until = earlier.unwrap_or((is_our_clock && run.ledger.now > began).then_some(began));
+        let gputrace = env!("CARGO_PKG_VERSION").to_owned();
+        archive.add_json(MANIFEST, &Manifest { gputrace, until, cards, symbols })?;
+
+        archive.sink.write_all(&[0; 2 * BLOCK as usize])?;
+        archive.sink.into_inner().map_err(|cause| cause.into_error())?.finish()?.flush()?;
+        Ok(archive.size)
+    }
+}
+
+/// `tar::Builder` pulls a member's bytes from a reader, and a log's are pushed.
+struct Archive<W> {
+    sink: W,
+    size: Bytes,
+}
+
+impl<W: Write> Archive<W> {
+    fn add_parts(&mut self, directory: &Path) -> Result<()> {
+        let entries = std::fs::read_dir(directory)?.flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let mut names: Vec<_> =
+            names.filter(|name| is_part(name) && directory.join(name).is_file()).collect();
+        // Logs go last, so that they define whatever another file refers to.
+        names.sort_by_key(|name| (is_log(name), name.clone()));
+        for name in names {
+            let path = directory.join(&name);
+            let file =
+                File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let (length, file) = (file.metadata()?.len(), BufReader::new(file));
+            self.add(&name, length, |sink| match is_log(&name) {
+                true => copy_log(file, length, sink, secrets::mask),
+                false => io::copy(&mut file.chain(io::repeat(0)).take(length), sink).map(drop),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add_json(&mut self, name: &str, value: &impl serde::Serialize) -> Result<()> {
+        let text = serde_json::to_vec(value)?;
+        self.add(name, text.len() as u64, |sink| sink.write_all(&text))
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        length: u64,
+        fill: impl FnOnce(&mut W) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut header = tar::Header::new_ustar();
+        header.set_path(name)?;
+        header.set_size(length);
+        header.set_mode(0o600);
+        header.set_cksum();
+        self.sink.write_all(header.as_bytes())?;
+        fill(&mut self.sink)?;
+        io::copy(&mut io::repeat(0).take(length.next_multiple_of(BLOCK) - length), &mut self.sink)?;
+        self.size += Bytes(length);
+        Ok(())
+    }
+}
