@@ -1,9 +1,14 @@
+use std::io::{IsTerminal, Write, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 
-use super::{Runs, emit};
-use crate::render;
+use super::{Runs, emit, tell};
+use crate::export::{self, Measure};
+use crate::ledger::Ledger;
+use crate::pack::Source;
+use crate::render::{self, ci};
 use crate::report::Report;
 
 /// Write the report of a run
@@ -17,34 +22,109 @@ pub struct Arguments {
     /// Write to FILE, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// For folded stacks, the bytes to give; for pprof, those to show first [default: peak]
+    #[arg(long, value_enum)]
+    measure: Option<Measure>,
+    /// For PyTorch's snapshot, the process [default: the one with the highest peak]
+    #[arg(long)]
+    pid: Option<u32>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// The aliases are endings of files.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
     Text,
     Json,
+    /// One page that needs no network
     Html,
+    /// For a step's summary (.md)
+    #[value(alias = "md")]
+    Markdown,
+    /// A failed case for each blamed test (.xml)
+    #[value(alias = "xml")]
+    Junit,
+    /// Annotations on the leaking lines
+    Github,
+    /// A timeline (.pftrace)
+    #[value(alias = "pftrace", alias = "perfetto-trace")]
+    Perfetto,
+    /// Stacks for flame graphs (.folded)
+    Folded,
+    /// A heap profile (.pprof, .pb.gz)
+    #[value(alias = "pb.gz")]
+    Pprof,
+    /// A snapshot for PyTorch's memory viewer (.pickle)
+    #[value(alias = "pickle", alias = "pkl")]
+    Pytorch,
 }
 
-pub fn main(arguments: Arguments) -> Result<u8> {
-    let ending = arguments.output.as_ref().and_then(|path| path.extension()?.to_str());
-    let format = arguments.format.or_else(|| clap::ValueEnum::from_str(ending?, true).ok());
-    let report = arguments.runs.report()?;
-    let text = match format.unwrap_or(Format::Text) {
-        Format::Text => render::text::render(&report),
-        Format::Json => json(&report)?,
-        Format::Html => render::html::render(&report)?,
+pub fn main(Arguments { runs, format, output, measure, pid }: Arguments) -> Result<u8> {
+    let format = format.or_else(|| by_ending(output.as_ref()?)).unwrap_or(Format::Text);
+    let has_measure = matches!(format, Format::Folded | Format::Pprof);
+    ensure!(measure.is_none() || has_measure, "--measure is for --format folded or pprof");
+    ensure!(pid.is_none() || format == Format::Pytorch, "--pid is for --format pytorch");
+    let is_binary = matches!(format, Format::Perfetto | Format::Pprof | Format::Pytorch);
+    let is_shown = output.is_none() && stdout().is_terminal();
+    ensure!(!(is_binary && is_shown), "this format is not text; name a file with -o");
+    let measure = measure.unwrap_or_default();
+    let bytes = match format {
+        Format::Text => render::text::render(&runs.report()?).into(),
+        Format::Json => json(&runs.report()?)?.into(),
+        Format::Html => render::html::render(&runs.report()?)?.into(),
+        Format::Markdown => ci::markdown::render(&runs.report()?).into(),
+        Format::Junit => ci::junit::render(&runs.report()?)?.into(),
+        Format::Github => ci::github::render(&runs.report()?, in_checkout).into(),
+        Format::Perfetto => export::perfetto::render(&runs.report()?),
+        Format::Folded => export::folded::render(&runs.report()?, measure).into(),
+        Format::Pprof => export::pprof::render(&runs.report()?, measure)?,
+        Format::Pytorch => snapshot(runs, pid)?,
     };
-    emit(&text, arguments.output.as_ref()).map(|()| 0)
+    emit(bytes, output.as_ref()).map(|()| 0)
 }
 
-pub fn json(report: &Report) -> Result<String> {
-    Ok(serde_json::to_string_pretty(report)? + "\n")
+pub fn by_ending<Format: ValueEnum>(path: &Path) -> Option<Format> {
+    let name = path.file_name()?.to_str()?;
+    name.match_indices('.').find_map(|(dot, _)| Format::from_str(&name[dot + 1..], true).ok())
 }
 
-/// Writes the run's page into its folder, and gives the line that says so.
+pub fn json(data: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(data)? + "\n")
+}
+
+fn snapshot(runs: Runs, pid: Option<u32>) -> Result<Vec<u8>> {
+    let [run] = &runs.paths()?[..] else { bail!("a snapshot is of one process; name one run") };
+    let opened = Source::open(run)?.read(Ledger::with_snapshots())?;
+    let (pickle, whose) = opened.build(|builder| export::pytorch::render(builder, pid))?;
+    if pid.is_none() {
+        tell(&format!("gputrace: this is {}; --pid chooses another\n", render::plain(&whose)));
+    }
+    Ok(pickle)
+}
+
+/// The longest end of the path that names a file in the checkout, since the run may have had that
+/// elsewhere, as in a container.
+fn in_checkout(file: &str) -> Option<String> {
+    let here = std::env::current_dir().ok()?;
+    let root = std::env::var_os("GITHUB_WORKSPACE").map_or(here.clone(), PathBuf::from);
+    let root = root.canonicalize().ok()?;
+    let starts = file.match_indices('/').map(|(slash, _)| &file[slash + 1..]);
+    let mut ends =
+        [file].into_iter().chain(starts).flat_map(|end| [root.join(end), here.join(end)]);
+    ends.find_map(|path| {
+        let path = path.canonicalize().ok().filter(|path| path.is_file())?;
+        Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned())
+    })
+}
+
+/// Writes the run's page into its folder, and gives the line that says so. A kill in the middle
+/// leaves the earlier page.
 pub fn write_page(directory: &Path, report: &Report) -> Result<String> {
     let path = directory.join("report.html");
-    emit(&render::html::render(report)?, Some(&path))?;
+    let write = || -> Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.write_all(render::html::render(report)?.as_bytes())?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
     Ok(format!("report: {}\n", path.display()))
 }

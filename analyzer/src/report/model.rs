@@ -243,6 +243,18 @@ pub struct CardUse {
     pub total_bytes: Bytes,
 }
 
+impl Finding {
+    /// A test's id, or `fixture NAME`.
+    pub fn owner(&self) -> Option<String> {
+        self.test.clone().or_else(|| Some(format!("fixture {}", self.fixture.as_ref()?)))
+    }
+
+    /// Whether it is memory that was left behind: a leak, failing or not, or an orphan.
+    pub fn is_left(&self) -> bool {
+        matches!(self.kind, Kind::Leak | Kind::Orphan)
+    }
+}
+
 impl Verdict {
     pub fn of(findings: &[Finding]) -> Self {
         match () {
@@ -254,6 +266,12 @@ impl Verdict {
 }
 
 impl Report {
+    /// Those that did not finish, or of which something was not seen.
+    pub fn tests_with_gaps(&self) -> std::collections::HashSet<&str> {
+        let gaps = self.findings.iter().filter(|finding| finding.kind == Kind::Blind);
+        gaps.filter_map(|finding| finding.test.as_deref()).collect()
+    }
+
     /// `GPU 0`, for a UUID.
     pub fn label(&self, uuid: &str) -> String {
         let device = self.devices.iter().find(|device| device.uuid == uuid);

@@ -1,0 +1,164 @@
+//! One process as `torch.cuda.memory._snapshot()` would give it, pickled. The names are PyTorch's.
+
+mod segments;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::ledger::snapshot::Change;
+use crate::ledger::{Facts, Nature, Process, StackRef};
+use crate::report::Builder;
+use crate::units::Bytes;
+
+/// PyTorch's segments for small tensors have this size.
+const SMALL: u64 = 2 << 20;
+/// `device_traces` has an entry for each number up to the highest.
+const MAX_DEVICE: u32 = 255;
+
+#[derive(Serialize)]
+struct Snapshot<'a> {
+    segments: Vec<Segment<'a>>,
+    device_traces: Vec<Vec<Entry<'a>>>,
+}
+
+#[derive(Serialize)]
+struct Segment<'a> {
+    device: u32,
+    address: u64,
+    total_size: u64,
+    allocated_size: u64,
+    active_size: u64,
+    requested_size: u64,
+    stream: u64,
+    segment_type: &'static str,
+    segment_pool_id: (u64, u64),
+    frames: &'a [Frame],
+    blocks: Vec<Block<'a>>,
+}
+
+#[derive(Serialize)]
+struct Block<'a> {
+    address: u64,
+    size: u64,
+    requested_size: u64,
+    state: &'static str,
+    frames: &'a [Frame],
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    action: &'static str,
+    addr: u64,
+    size: u64,
+    stream: u64,
+    time_us: u64,
+    frames: &'a [Frame],
+}
+
+#[derive(Serialize)]
+struct Frame {
+    filename: String,
+    line: u32,
+    name: String,
+}
+
+/// Gives the pickle and whose it is: without `pid`, that of the process with the highest peak.
+pub fn render(builder: &Builder, pid: Option<u32>) -> Result<(Vec<u8>, String)> {
+    let ledger = builder.ledger;
+    let users = ledger.processes.iter().filter(|(_, process)| process.tally.peak > Bytes::ZERO);
+    let users: Vec<_> = users.collect();
+    ensure!(!users.is_empty(), "no process of the run allocated GPU memory");
+    let wanted = users.iter().filter(|(_, it)| pid.is_none_or(|pid| it.start.key.pid == pid));
+    let &(id, process) = wanted.max_by_key(|(_, it)| it.tally.peak).with_context(|| {
+        let names: Vec<_> = users.iter().take(20).map(|(_, it)| it.to_string()).collect();
+        let names = crate::render::plain(&names.join(", "));
+        format!("no process with that pid allocated GPU memory; those that did include {names}")
+    })?;
+
+    let blocks = ledger.last_blocks(id);
+    let mut stacks = HashMap::new();
+    for facts in blocks.iter().chain(ledger.last_changes(id).map(|change| &change.facts)) {
+        stacks.entry(facts.stack).or_insert_with(|| frames(builder, facts.stack));
+    }
+    let numbers: HashMap<_, _> =
+        builder.devices().into_iter().map(|it| (it.uuid, it.index)).collect();
+    let number =
+        |facts: &Facts| facts.device.map_or(0, |it| numbers[&builder.uuid(it)].min(MAX_DEVICE));
+
+    let segments = segments::segments(&blocks, process.tensors.are_visible());
+    let segments = segments.iter().map(|it| segment(it, number(it.facts), &stacks)).collect();
+    let highest = numbers.values().max().map_or(0, |highest| MAX_DEVICE.min(*highest));
+    let mut device_traces: Vec<_> = (0..=highest).map(|_| Vec::new()).collect();
+    for change in ledger.last_changes(id) {
+        let entries = entries(change, process, &stacks[&change.facts.stack]);
+        device_traces[number(&change.facts) as usize].extend(entries);
+    }
+    let pickle = serde_pickle::to_vec(&Snapshot { segments, device_traces }, Default::default())?;
+    Ok((pickle, process.to_string()))
+}
+
+/// The frames of native libraries would be most of the file, and the viewer hides many of them.
+fn frames(builder: &Builder, stack: StackRef) -> Vec<Frame> {
+    let mut frames = builder.symbols.origin(&builder.ledger.stacks, stack).stack;
+    if frames.iter().any(|frame| frame.module.is_none() && frame.file.is_some()) {
+        frames.retain(|frame| frame.module.is_none() || frame.is_users);
+    }
+    let frames = frames.into_iter().map(|frame| Frame {
+        filename: frame.file.or(frame.module).unwrap_or_default(),
+        line: frame.line.unwrap_or(0),
+        name: frame.function,
+    });
+    frames.collect()
+}
+
+fn segment<'a>(
+    laid: &segments::Segment,
+    device: u32,
+    stacks: &'a HashMap<StackRef, Vec<Frame>>,
+) -> Segment<'a> {
+    let blocks = laid.blocks.iter().map(|block| Block {
+        address: block.address,
+        size: block.size,
+        requested_size: block.size,
+        state: if block.user.is_some() { "active_allocated" } else { "inactive" },
+        frames: block.user.map_or(&[], |user| &stacks[&user.stack]),
+    });
+    let used = laid.blocks.iter().filter(|it| it.user.is_some()).map(|block| block.size).sum();
+    let total_size = laid.end - laid.facts.address;
+    Segment {
+        device,
+        address: laid.facts.address,
+        total_size,
+        allocated_size: used,
+        active_size: used,
+        requested_size: used,
+        stream: 0,
+        segment_type: if total_size <= SMALL { "small" } else { "large" },
+        segment_pool_id: (0, 0),
+        frames: &stacks[&laid.facts.stack],
+        blocks: blocks.collect(),
+    }
+}
+
+fn entries<'a>(
+    Change { at, facts, adding }: &Change,
+    process: &Process,
+    frames: &'a [Frame],
+) -> impl Iterator<Item = Entry<'a>> {
+    let is_pool = process.tensors.are_visible() && facts.is_segment();
+    let actions: &[&str] = match (facts.nature, adding) {
+        (Nature::Tensor, true) => &["alloc"],
+        (Nature::Tensor, false) => &["free_requested", "free_completed"],
+        (_, true) if is_pool => &["segment_alloc"],
+        (_, false) if is_pool => &["segment_free"],
+        (_, true) => &["segment_alloc", "alloc"],
+        (_, false) => &["free_requested", "free_completed", "segment_free"],
+    };
+    let time_us = process.start.boot_unix_nanos.saturating_add(at.0) / 1000;
+    // No stack is taken at a free.
+    let frames = if *adding { frames } else { &[] };
+    let (addr, size) = (facts.address, facts.bytes.0);
+    actions.iter().map(move |action| Entry { action, addr, size, stream: 0, time_us, frames })
+}
