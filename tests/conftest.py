@@ -26,4 +26,6 @@ def simulator(tmp_path_factory):
 
 @pytest.fixture
 def lab(tmp_path, simulator):
-    return Lab(tmp_path, simulator)
+    lab = Lab(tmp_path, simulator)
+    yield lab
+    lab.end_strays()

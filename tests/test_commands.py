@@ -103,7 +103,7 @@ def test_what_is_no_run_is_refused_with_the_cause(lab, command, argument, cause)
 
 def test_a_newer_format_is_refused_with_both_versions(lab):
     run = lab.python("alloc(MIB)")
-    with only(run.directory.iterdir()).open("r+b") as log:
+    with only(run.directory.glob("*.gtlog")).open("r+b") as log:
         log.seek(8), log.write(b"\x07")
     refused = lab.gputrace("report", run.directory)
     assert refused.status == 2
@@ -114,7 +114,7 @@ def test_a_newer_format_is_refused_with_both_versions(lab):
 def test_a_cut_or_damaged_log_is_never_clean_and_never_a_leak(lab):
     run = lab.bare_pytest("def test_one(): free(alloc(GIB))\ndef test_two(): free(alloc(GIB))")
     assert lab.gputrace("check", run.directory).status == 0
-    log = only(run.directory.iterdir())
+    log = only(run.directory.glob("*.gtlog"))
     whole, chance = log.read_bytes(), random.Random(1)
     used = len(whole.rstrip(b"\0"))
     for _ in range(60):

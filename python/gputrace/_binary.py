@@ -34,8 +34,8 @@ def binary() -> str:
     raise GputraceError("the gputrace binary is missing; reinstall, or set GPUTRACE_BINARY")
 
 
-def call(*arguments: str, given: str = "") -> dict[str, Any]:
-    """Runs a command that prints one JSON object."""
+def run(*arguments: str, given: str = "") -> bytes:
+    """Runs a command with `given` as its input, and gives its output."""
     try:
         done = _run([binary(), *arguments], capture_output=True, input=given.encode())
     except OSError as cause:
@@ -43,7 +43,12 @@ def call(*arguments: str, given: str = "") -> dict[str, Any]:
     if done.returncode != 0:
         message = done.stderr.decode(errors="replace").strip().removeprefix("gputrace: ")
         raise GputraceError(message or f"{binary()} ended with status {done.returncode}")
-    answer: dict[str, Any] = json.loads(done.stdout)
+    return done.stdout
+
+
+def call(*arguments: str, given: str = "") -> dict[str, Any]:
+    """Runs a command that prints one JSON object."""
+    answer: dict[str, Any] = json.loads(run(*arguments, given=given))
     return answer
 
 

@@ -6,6 +6,7 @@ import importlib.util
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,8 @@ from harness import PROGRAMS, outside
 ON_CARD = os.environ.get("GPUTRACE_TEST_DRIVER") == "card"
 BINARY = os.environ.get("GPUTRACE_TEST_BINARY", str(Path(sys.executable).with_name("gputrace")))
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-q", "-rfE"]
+# A process outside any run, for `Lab.background`.
+BYSTANDER = [sys.executable, "-c", "from cu import *; alloc(GIB); say(); sys.stdin.read()"]
 NO_PLUGIN = ["-p", "no:gputrace"]
 
 
@@ -120,10 +123,18 @@ class Lab:
         self.prepend("PYTHONPATH", PROGRAMS)
         self.prepend("PATH", f"{Path(BINARY).parent}:{Path(sys.executable).parent}")
         self.env |= {"PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "200"}
+        self.env["STRAYS"] = str(self.write("strays.txt", ""))
         self.write("pytest.ini", "[pytest]\n")
         if simulator:
             self.prepend("LD_LIBRARY_PATH", simulator)
             self.cards(80 << 30)
+
+    def end_strays(self):
+        """Ends the processes that tests/programs/strays.py noted, each by its pid and start."""
+        for pid, ticks in map(str.split, (self.path / "strays.txt").read_text().splitlines()):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19] == ticks:
+                    os.kill(int(pid), signal.SIGKILL)
 
     def prepend(self, variable, folder):
         self.env[variable] = ":".join(filter(None, [str(folder), self.env.get(variable)]))

@@ -107,6 +107,9 @@ def cudarc_client():
 TORCH = {"2.16": ["torch==2.16.0", "transformers==5.*"], "2.4": ["torch==2.4.1", "numpy==1.*"]}
 
 
+RAY = "ray==2.61.*"
+
+
 def llama():
     """A prefix with llama.cpp for the CPU, its header, and a Python that has its bindings."""
     return from_conda("llama-cpp-python=0.3.16", "llama.cpp=*=cpu*", "python=3.11", "pytest")

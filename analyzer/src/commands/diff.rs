@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::report::{by_ending, json};
-use super::{emit, report_of};
+use super::{Runs, emit};
 use crate::render::ci;
 use crate::report::diff::{Diff, Tolerance};
 use crate::units::Bytes;
@@ -51,7 +51,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
-    let (old, new) = (report_of(&arguments.old, None)?, report_of(&arguments.new, None)?);
+    let (old, new) =
+        (Runs::one(arguments.old.clone()).report()?, Runs::one(arguments.new.clone()).report()?);
     let tolerance = Tolerance { bytes: arguments.min_change, percent: arguments.tolerance };
     let diff = Diff::of(&old, &new, tolerance);
     let output = arguments.output.as_ref();

@@ -13,7 +13,7 @@ use super::{emit, report, report_of, run, wait};
 use crate::collector::client::{Client, socket_name};
 use crate::live::{Watcher, reap};
 use crate::report::Verdict;
-use crate::run::{Run, has_logs, store_settings};
+use crate::run::{has_logs, store_settings};
 use crate::settings::Settings;
 use crate::units::{Bytes, parse_seconds};
 use crate::{collector, libraries, render};
@@ -107,9 +107,8 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Visit { directory } => {
             let is_used = has_logs(&directory);
             if is_used {
-                let (own, wait) =
-                    (std::process::id(), Run::read(&directory)?.policies.default.wait);
-                Client::join(&directory, own, &[])?.leave(own, wait)?;
+                let (own, stored) = (std::process::id(), Watcher::new(Some(&directory))?.policies);
+                Client::join(&directory, own, &[])?.leave(own, stored.default.wait)?;
             }
             json!({"is_used": is_used})
         }

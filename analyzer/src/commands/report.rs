@@ -56,6 +56,8 @@ enum Format {
     /// A snapshot for PyTorch's memory viewer (.pickle)
     #[value(alias = "pickle", alias = "pkl")]
     Pytorch,
+    /// Tables for DuckDB or Spark, in the folder that -o names
+    Parquet,
 }
 
 pub fn main(Arguments { runs, format, output, measure, pid }: Arguments) -> Result<u8> {
@@ -77,6 +79,7 @@ pub fn main(Arguments { runs, format, output, measure, pid }: Arguments) -> Resu
         Format::Perfetto => export::perfetto::render(&runs.report()?),
         Format::Folded => export::folded::render(&runs.report()?, measure).into(),
         Format::Pprof => export::pprof::render(&runs.report()?, measure)?,
+        Format::Parquet => return write_tables(runs, output).map(|()| 0),
         Format::Pytorch => snapshot(runs, pid)?,
     };
     emit(bytes, output.as_ref()).map(|()| 0)
@@ -91,9 +94,24 @@ pub fn json(data: &impl serde::Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(data)? + "\n")
 }
 
+fn write_tables(runs: Runs, output: Option<PathBuf>) -> Result<()> {
+    let folder = output.filter(|path| path.as_os_str() != "-");
+    let folder =
+        folder.context("Parquet is a file for each table; name a folder with -o FOLDER")?;
+    let tables = export::parquet::tables(&runs.report()?)?;
+    let made = std::fs::create_dir_all(&folder);
+    made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    tables.into_iter().try_for_each(|(name, bytes)| emit(bytes, Some(&folder.join(name))))
+}
+
 fn snapshot(runs: Runs, pid: Option<u32>) -> Result<Vec<u8>> {
     let [run] = &runs.paths()?[..] else { bail!("a snapshot is of one process; name one run") };
-    let opened = Source::open(run)?.read(Ledger::with_snapshots())?;
+    let mut machines = Source::open(run)?.read(Ledger::with_snapshots)?;
+    ensure!(
+        machines.len() == 1,
+        "a snapshot is of one process, and this run is of several machines"
+    );
+    let opened = machines.remove(0);
     let (pickle, whose) = opened.build(|builder| export::pytorch::render(builder, pid))?;
     if pid.is_none() {
         tell(&format!("gputrace: this is {}; --pid chooses another\n", render::plain(&whose)));

@@ -3,15 +3,26 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gputrace_format::procfs;
 
 use crate::ledger::Ledger;
 use crate::pack::Source;
 use crate::report::Report;
-use crate::run::latest;
+use crate::run::{Nodes, latest};
 
 /// `under` limits the tests and their findings to the runners that descend from that pid.
 pub fn report_of(run: &Path, under: Option<u32>) -> Result<Report> {
-    Ok(Source::open(run)?.read(Ledger::default())?.build(|builder| builder.report(under)))
+    let mut reports = reports_of(run, under)?;
+    if under.is_some() {
+        let here = procfs::describe_machine().host;
+        reports.retain(|report| report.runs[0].host == here);
+    }
+    Report::merge_all(reports).context("the run has nothing from this machine")
+}
+
+fn reports_of(run: &Path, under: Option<u32>) -> Result<Vec<Report>> {
+    let machines = Source::open(run)?.read(Ledger::default)?.into_iter();
+    Ok(machines.map(|machine| machine.build(|builder| builder.report(under))).collect())
 }
 
 #[derive(clap::Args)]
@@ -19,6 +30,9 @@ pub struct Runs {
     /// Runs' folders or packed files [default: GPUTRACE_DIR, or the latest under gputrace-runs/]
     #[arg(value_name = "RUN")]
     runs: Vec<PathBuf>,
+    /// How many nodes or shards there should be; with fewer, the verdict is incomplete
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
 }
 
 impl Runs {
@@ -33,8 +47,16 @@ impl Runs {
     }
 
     pub fn report(self) -> Result<Report> {
+        let (expected, Nodes { present, missing }) = (self.nodes, Nodes::of(&self.paths()?)?);
         let reports: Vec<_> =
-            self.paths()?.iter().map(|run| report_of(run, None)).collect::<Result<_>>()?;
-        Report::merge_all(reports).context("no run was given")
+            present.iter().map(|run| reports_of(run, None)).collect::<Result<_>>()?;
+        let mut report = Report::merge_all(reports.into_iter().flatten().collect())
+            .context("no run was given")?;
+        report.note_missing(missing, expected);
+        Ok(report)
+    }
+
+    pub fn one(run: PathBuf) -> Self {
+        Self { runs: vec![run], nodes: None }
     }
 }

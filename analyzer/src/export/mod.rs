@@ -1,6 +1,7 @@
 //! A run in the formats of tools that people already have. See `docs/exports.md`.
 
 pub mod folded;
+pub mod parquet;
 pub mod perfetto;
 pub mod pprof;
 pub mod pytorch;

@@ -68,7 +68,7 @@ impl Watcher {
     }
 
     pub fn is_partly_elsewhere(&self) -> bool {
-        self.logs.iter().flat_map(|logs| &logs.boots).any(|boot| *boot != self.machine.boot_id)
+        self.logs.iter().flat_map(Logs::other_boots).next().is_some()
             || self
                 .ledger
                 .processes

@@ -42,18 +42,23 @@ impl Source {
         self.unpacked.as_ref().map_or(&self.given, |(folder, _)| folder.path())
     }
 
-    pub fn read(self, ledger: Ledger) -> Result<Opened> {
+    /// One for each machine in it.
+    pub fn read(self, fresh: fn() -> Ledger) -> Result<Vec<Opened>> {
         let Some((folder, manifest)) = self.unpacked else {
-            let run = Run::read_into(ledger, &self.given, None)?;
-            let is_numbered = run.ledger.devices.values().all(|device| device.index.is_some());
-            let cards = if is_numbered { Vec::new() } else { nvml::cards_here() };
-            return Ok(Opened { run, cards, symbols: Symbols::default() });
+            let open = |run: Run| {
+                let is_numbered = run.ledger.devices.values().all(|device| device.index.is_some());
+                let cards = if is_numbered { Vec::new() } else { nvml::cards_here() };
+                Opened { run, cards, symbols: Symbols::default() }
+            };
+            return Ok(Run::read_each(fresh, &self.given, None)?.into_iter().map(open).collect());
         };
-        let run = Run::read_into(ledger, folder.path(), manifest.until).map_err(|cause| {
+        let runs = Run::read_each(fresh, folder.path(), manifest.until).map_err(|cause| {
             let (ours, theirs) = (folder.path().to_string_lossy(), self.given.to_string_lossy());
             anyhow!(format!("{cause:#}").replace(&*ours, &theirs))
         })?;
-        Ok(Opened { run, cards: manifest.cards, symbols: Symbols::new(manifest.symbols) })
+        let symbols = || Symbols::new(manifest.symbols.clone());
+        let open = |run| Opened { run, cards: manifest.cards.clone(), symbols: symbols() };
+        Ok(runs.into_iter().map(open).collect())
     }
 }
 

@@ -27,19 +27,23 @@ impl Source {
         archive.add_parts(self.directory())?;
 
         // Read after the copy, so that it has every stack that the copy has.
-        let Opened { run, cards, symbols } = self.read(Ledger::default())?;
+        let mut machines = self.read(Ledger::default)?;
+        let resolve = |all, it: &Opened| it.symbols.resolve(&it.run.ledger.stacks, all);
+        let mut symbols = machines.iter().fold(Default::default(), resolve);
+        let Opened { run, cards, .. } = machines.remove(0);
         let mut settings = run.policies.named;
         // A run that stored none would be judged by those of whoever opens the file.
         settings.entry(RUN_SETTINGS.to_owned()).or_insert(run.policies.default);
         for (name, settings) in &settings {
             archive.add_json(name, settings)?;
         }
-        let mut symbols = symbols.resolve(&run.ledger.stacks);
+
         if !with_source {
             symbols.sources.clear();
         }
         let boot = procfs::describe_machine().boot_id;
-        let is_our_clock = run.ledger.processes.values().all(|it| it.start.boot_id == boot);
+        let is_our_clock =
+            machines.is_empty() && run.ledger.processes.values().all(|it| it.start.boot_id == boot);
         let until = earlier.unwrap_or((is_our_clock && run.ledger.now > began).then_some(began));
         let gputrace = env!("CARGO_PKG_VERSION").to_owned();
         archive.add_json(MANIFEST, &Manifest { gputrace, until, cards, symbols })?;

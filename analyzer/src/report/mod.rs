@@ -6,6 +6,7 @@ pub mod diff;
 pub mod engines;
 mod finding;
 mod merge;
+mod missing;
 mod model;
 pub mod oom;
 mod orphans;

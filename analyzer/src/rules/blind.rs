@@ -9,7 +9,7 @@ use crate::units::{Bytes, count};
 
 const UPGRADE: &str = "upgrade gputrace";
 
-fn blind(sentence: String, fix: &str) -> Finding {
+pub fn blind(sentence: String, fix: &str) -> Finding {
     Finding { words: Some((sentence, fix.to_owned())), ..Finding::new(Reason::Unseen) }
 }
 

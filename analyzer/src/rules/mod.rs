@@ -25,6 +25,7 @@ use gputrace_format::Time;
 use crate::ledger::{Fate, Ledger, Leftover, Process, Runner, Span, SpanId, SpanKind, Sweep};
 use crate::settings::Settings;
 pub use allowed::leak_key;
+pub use blind::blind;
 pub use finding::{Finding, Kind, Reason};
 pub use lifetime::is_declared_shared;
 

@@ -25,7 +25,7 @@ pub struct Logs {
     /// The boot whose logs are read, since another's clock is not its own. By default, the first.
     boot: Option<String>,
     /// All that were met.
-    pub boots: BTreeSet<String>,
+    boots: BTreeSet<String>,
 }
 
 struct Log {
@@ -51,6 +51,10 @@ impl Logs {
 
     pub fn of_boot(self, boot: &str) -> Self {
         Self { boot: Some(boot.to_owned()), ..self }
+    }
+
+    pub fn other_boots(&self) -> impl Iterator<Item = &String> {
+        self.boots.iter().filter(|boot| Some(*boot) != self.boot.as_ref())
     }
 
     pub fn read_all(&mut self, ledger: &mut Ledger) -> Result<()> {

@@ -3,6 +3,7 @@
 mod chunks;
 mod locate;
 mod logs;
+mod nodes;
 mod prune;
 pub mod secrets;
 mod stored;
@@ -16,6 +17,7 @@ use crate::ledger::{Gap, Ledger};
 use crate::rules::Policies;
 pub use locate::{ensure_run, has_logs, latest};
 pub use logs::Logs;
+pub use nodes::Nodes;
 pub use prune::prune;
 pub use stored::{RUN_SETTINGS, load_policies, store_settings};
 
@@ -25,15 +27,33 @@ pub struct Run {
 }
 
 impl Run {
-    /// Reads all that the logs hold now.
-    pub fn read(directory: &Path) -> Result<Self> {
-        Self::read_into(Ledger::default(), directory, None)
-    }
-
-    /// Leaves out what was recorded after `until`.
-    pub fn read_into(mut ledger: Ledger, directory: &Path, until: Option<Time>) -> Result<Self> {
+    /// One for each machine and boot that wrote into the folder, since their clocks differ. Leaves out
+    /// what was recorded after `until`.
+    pub fn read_each(
+        fresh: fn() -> Ledger,
+        directory: &Path,
+        until: Option<Time>,
+    ) -> Result<Vec<Self>> {
         ensure_run(directory)?;
         let mut logs = Logs::new(directory);
+        let mut runs = vec![Self::read(fresh(), &mut logs, directory, until)?];
+        for boot in logs.other_boots() {
+            runs.push(Self::read(
+                fresh(),
+                &mut Logs::new(directory).of_boot(boot),
+                directory,
+                until,
+            )?);
+        }
+        Ok(runs)
+    }
+
+    fn read(
+        mut ledger: Ledger,
+        logs: &mut Logs,
+        directory: &Path,
+        until: Option<Time>,
+    ) -> Result<Self> {
         match until {
             None => logs.read_all(&mut ledger)?,
             Some(until) => {

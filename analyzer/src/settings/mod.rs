@@ -159,7 +159,7 @@ fn parse_switch(text: &str) -> Result<bool, String> {
 }
 
 /// A file that a person may have saved: its byte-order mark, if any, names its encoding.
-fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -8,7 +8,7 @@ use super::{Lookup, Symbol, Symbols};
 use crate::ledger::{Module, RawFrame, Stacks};
 
 /// Part of the packed format: it may only gain fields that have a default.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Resolved {
     /// By path and build id, then by address. A file that was missing is not listed.
     modules: BTreeMap<String, BTreeMap<String, BTreeMap<u64, Vec<Symbol>>>>,
@@ -22,8 +22,7 @@ fn build_id(module: &Module) -> String {
 
 impl Symbols {
     /// Covers every stack, since a later release may show those that this one does not.
-    pub fn resolve(&self, stacks: &Stacks) -> Resolved {
-        let mut resolved = Resolved::default();
+    pub fn resolve(&self, stacks: &Stacks, mut resolved: Resolved) -> Resolved {
         let mut seen = HashSet::new();
         let all = stacks.all.values().flat_map(|stack| &stack.frames);
         for raw in all.filter(|raw| seen.insert(*raw)) {

@@ -1,0 +1,45 @@
+//! Nodes that should be in a report and are not.
+
+use std::collections::BTreeSet;
+
+use super::{Builder, Report};
+use crate::ledger::Ledger;
+use crate::rules::{self, Policies};
+
+/// As many numbers of nodes as a sentence spells out.
+const NAMED: usize = 8;
+
+impl Report {
+    /// `known` says which are missing and why. Without `expected`, the launchers' own count holds.
+    pub fn note_missing(&mut self, mut known: Vec<String>, expected: Option<usize>) {
+        let (present, launched) =
+            (self.runs.len(), self.runs.iter().filter_map(|run| run.node_count).max());
+        match (expected, launched) {
+            (Some(expected), _) if present + known.len() < expected => {
+                known.push(format!("{expected} were expected, and it has {present}"));
+            }
+            (None, Some(all)) if known.is_empty() => {
+                let ours = self.runs.iter().filter(|run| run.node_count == Some(all));
+                let seen: BTreeSet<_> = ours.flat_map(|run| &run.nodes).collect();
+                // Some CI systems count their shards from 1.
+                let first = u32::from(seen.contains(&all));
+                let absent = (first..all.saturating_add(first)).filter(|node| !seen.contains(node));
+                let named: Vec<_> = absent.take(NAMED).map(|node| node.to_string()).collect();
+                if !named.is_empty() {
+                    let more = if seen.len() + NAMED < all as usize { " and more" } else { "" };
+                    known.push(format!(
+                        "the job had {all}, and there is no run of number {}{more}",
+                        named.join(", ")
+                    ));
+                }
+            }
+            _ => {}
+        }
+        let (ledger, policies) = (Ledger::default(), Policies::default());
+        let builder = Builder::new(&ledger, &policies, &[]);
+        let fix = "name every node's run; to judge fewer, say how many with --nodes";
+        let blind = |what| rules::blind(format!("A node is missing from the report: {what}."), fix);
+        self.findings.extend(known.into_iter().map(|what| builder.finding(&blind(what))));
+        self.rank_findings();
+    }
+}
