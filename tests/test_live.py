@@ -47,12 +47,13 @@ def test_ps_shows_the_tree_with_tests_leftovers_and_foreigners(lab):
         view = parse(lab.gputrace("ps", "--format=json").succeeded().out)
         text = lab.gputrace("ps").succeeded().out
     card = only(view.devices)
+    traced = {p.pid: share.traced_bytes for p in view.processes for share in p.devices.values()}
     rows = [
         (
             p.depth,
             p.role,
             p.started_by or p.running,
-            p.devices.get(card.uuid, {}).get("traced_bytes"),
+            traced.get(p.pid),
         )
         for p in view.processes
     ]

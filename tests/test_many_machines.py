@@ -137,9 +137,7 @@ def test_duckdb_reads_the_tables_and_their_sums_equal_the_reports(lab):
     assert ask("count(*), sum(peak_bytes), sum(leaked_bytes)", "tests").fetchall() == sums
     assert sums[0][2] == 5 * GIB
     after = sum(on.after_bytes for test in both.tests for on in test.devices)
-    assert ask("sum(after_bytes), count(card_peak_bytes)", "test_devices").fetchall() == [
-        (after, 0)
-    ]
+    assert ask("sum(after_bytes), count(card_peak_bytes)", "test_devices").fetchone() == (after, 0)
     everything = [(len(both.findings), sum(finding.bytes for finding in both.findings))]
     assert ask("count(*), sum(bytes)", "findings").fetchall() == everything
     assert ask("host, test, function", "findings", "where fails order by bytes").fetchall() == [

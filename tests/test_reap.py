@@ -195,5 +195,5 @@ def test_the_plugin_spares_a_fixtures_process_and_another_workers(lab):
         worker.stop()
     """
     run = lab.gate(code, "--gputrace-reap", "-n2", "--dist=loadgroup", "--timeout=100")
-    assert run.outcomes() == [("FAILED", "test_leaves@a")]
+    assert run.outcomes() == [("FAILED", "test_leaves")]
     assert not is_running(int((lab.path / "left").read_text()))

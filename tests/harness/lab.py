@@ -248,7 +248,8 @@ class Lab:
             failing = [finding for finding in run.report.findings if finding.fails]
             assert self.gputrace("check", directory).status in ((1,) if failing else (0, 3)), run
             live = run.out.partition("= gputrace =")[0]
-            blamed = [line for line in live.splitlines() if line.startswith(("LEAK ", "PEAK "))]
+            headings = ("LEAK ", "PEAK ", "ORPHAN ")
+            blamed = [line for line in live.splitlines() if line.startswith(headings)]
             assert bool(blamed) == bool(failing) or "rerun" in run.out or "collector" in run.out
             assert run.status == 1 or not failing, run
         return run
