@@ -68,6 +68,7 @@ fn is_over(run: &Path, quiet: Duration, here: &Start) -> Option<bool> {
             Some((log, _)) if log.domain == here.domain => may_live.push(log.key),
             Some(_) => elsewhere.push(entry.path()),
             None if OTHER_FILES.iter().any(|start| name.starts_with(start)) => {}
+            None if name.ends_with(".counters") => {}
             None => return None,
         }
     }
