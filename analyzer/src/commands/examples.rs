@@ -28,6 +28,19 @@ fn of(command: &str) -> &'static [(&'static str, &'static str)] {
             ("gputrace check", "judge the latest run"),
             ("gputrace check shards/*", "one verdict for a sharded job"),
         ],
+        "ps" => &[
+            ("gputrace ps", "who holds the cards now"),
+            ("gputrace ps --format json out/run", "with the tests of that run"),
+        ],
+        "top" => &[("gputrace top --interval 2", "in a second terminal, while tests run")],
+        "wait" => &[
+            ("gputrace wait", "until the latest run has let go"),
+            ("gputrace wait --free 70GiB --timeout 300", "before a job that needs the card"),
+        ],
+        "reap" => &[
+            ("gputrace reap", "only list what the latest run left"),
+            ("gputrace reap --yes", "end those processes"),
+        ],
         "doctor" => &[
             ("gputrace doctor", "this machine, and the python3 on the path"),
             ("gputrace doctor --python .venv/bin/python", "another interpreter"),
