@@ -11,7 +11,7 @@ use gputrace_format::run_directory::{
 };
 
 use super::internal::PLUGIN_SUMMARY;
-use super::signals::{Forwarder, end_like};
+use super::signals::{Forwarder, Interim, end_like};
 use super::{report, report_of, tell};
 use crate::collector::client::Client;
 use crate::run::{RUN_SETTINGS, has_logs, store_settings};
@@ -83,6 +83,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         )),
     }
     let mut forwarder = Forwarder::new()?;
+    let interim = prepared.is_ok().then(|| Interim::watch(&directory).ok()).flatten();
     let status = match command.spawn() {
         Ok(child) => forwarder.wait(child)?,
         Err(cause) => return Ok(could_not_start(&arguments.command[0], &cause)),
@@ -90,6 +91,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     if prepared.is_ok() {
         // The report says so if the collector has died.
         let _ = collector.map(|collector| collector.leave(std::process::id(), settings.wait));
+        drop(interim);
         tell(
             &conclude(&directory)
                 .unwrap_or_else(|cause| format!("gputrace: no report: {cause:#}\n")),

@@ -1,0 +1,58 @@
+
+use super::masked;
+
+#[test]
+fn secrets_are_masked_in_the_forms_that_people_pass_them() {
+    for form in [
+        "serve|--api-key|@|--port|80",
+        "serve|--api-key|@|@|--port|80",
+        "serve --api-key @ --port 80",
+        "serve|--hf-token=@",
+        "serve|-password|@|model",
+        "sh|-c|cd x && HF_TOKEN=@ python main.py",
+        "sh|-c|login --password '@' now",
+        "env|AWS_SECRET_ACCESS_KEY=@|PGPASSWORD=@|python",
+        "train|wandb.api_key=@",
+        r#"serve|--config|{"apiKey": "@", "port": 80}"#,
+        "curl|-H|Authorization: Bearer @|-H|X-Api-Key: @|-u|me:@|host",
+        "get|https://host/file?page=2&access_token=@",
+    ] {
+        let line = |secret| form.replace('|', "\0").replace('@', secret);
+        assert_eq!(masked(&line("s3cr-3t/é+=")), line("***"), "{form}");
+        assert_eq!(masked(&line("***")), line("***"), "{form}");
+        assert_eq!(masked(&line("x")), line("*"), "{form}");
+    }
+    assert_eq!(masked("db\0--password\0two words\0-v"), "db\0--password\0***\0-v");
+    assert_eq!(masked("redis://:p@ss@host:1/0"), "redis://:***@host:1/0");
+    assert_eq!(masked("pip https://abc@host/x"), "pip https://***@host/x");
+    assert_eq!(masked(&format!("login hf_{}", "a".repeat(34))), "login ***");
+}
+
+#[test]
+fn no_line_gets_longer_or_loses_an_argument() {
+    let parts =
+        "--token|key|=|:| |\0|\0|'|\"|-|é|x|://|@|bearer |-u|--api-key|*|hf_0123456789abcdef";
+    let (parts, mut random): (Vec<_>, _) =
+        (parts.split('|').collect(), fastrand::Rng::with_seed(8));
+    for _ in 0..5000 {
+        let line: String = (0..9).map(|_| parts[random.usize(..parts.len())]).collect();
+        let once = masked(&line);
+        assert!(once.len() <= line.len(), "{line:?}");
+        assert_eq!(once.matches('\0').count(), line.matches('\0').count(), "{line:?}");
+    }
+}
+
+#[test]
+fn what_only_sounds_like_a_secret_is_kept() {
+    for line in [
+        "vllm|serve|--max-num-batched-tokens|8192|--tokenizer|x/y|--max-tokens=5",
+        "train|--use-auth-token|--gpu-memory-utilization|0.7",
+        "python|-u|-m|pytest|tests/test_auth.py::test_token|-k|key",
+        "VLLM::EngineCore",
+        "ray::Auth.refresh_token",
+        "get|http://host:8000/v1",
+    ] {
+        let line = line.replace('|', "\0");
+        assert_eq!(masked(&line), line);
+    }
+}
