@@ -1,0 +1,29 @@
+# Save as .github/workflows/gpu.yml.
+name: GPU tests
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: [self-hosted, linux]
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -e . pytest
+
+      # With gputrace's repository checked out there. Or name it: OWNER/gputrace@TAG.
+      - uses: ./.github/actions/gputrace
+        id: gputrace
+        # Less than the job's, so that there is time to upload the artifact.
+        timeout-minutes: 50
+        with:
+          run: pytest --gputrace-fail
+          reap: true
+
+      - if: always() && steps.gputrace.outputs.verdict == 'incomplete'
+        run: echo "::warning::gputrace did not see all of the run"
