@@ -17,6 +17,16 @@ const SMALL: u64 = 2 << 20;
 /// `device_traces` has an entry for each number up to the highest.
 const MAX_DEVICE: u32 = 255;
 
+/// A `u64` is pickled in nine bytes, and PyTorch's viewer reads at most eight.
+#[derive(Clone, Copy)]
+struct Number(u64);
+
+impl Serialize for Number {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i64(self.0 as i64)
+    }
+}
+
 #[derive(Serialize)]
 struct Snapshot<'a> {
     segments: Vec<Segment<'a>>,
@@ -26,11 +36,11 @@ struct Snapshot<'a> {
 #[derive(Serialize)]
 struct Segment<'a> {
     device: u32,
-    address: u64,
-    total_size: u64,
-    allocated_size: u64,
-    active_size: u64,
-    requested_size: u64,
+    address: Number,
+    total_size: Number,
+    allocated_size: Number,
+    active_size: Number,
+    requested_size: Number,
     stream: u64,
     segment_type: &'static str,
     segment_pool_id: (u64, u64),
@@ -40,9 +50,9 @@ struct Segment<'a> {
 
 #[derive(Serialize)]
 struct Block<'a> {
-    address: u64,
-    size: u64,
-    requested_size: u64,
+    address: Number,
+    size: Number,
+    requested_size: Number,
     state: &'static str,
     frames: &'a [Frame],
 }
@@ -50,10 +60,10 @@ struct Block<'a> {
 #[derive(Serialize)]
 struct Entry<'a> {
     action: &'static str,
-    addr: u64,
-    size: u64,
+    addr: Number,
+    size: Number,
     stream: u64,
-    time_us: u64,
+    time_us: Number,
     frames: &'a [Frame],
 }
 
@@ -119,9 +129,9 @@ fn segment<'a>(
     stacks: &'a HashMap<StackRef, Vec<Frame>>,
 ) -> Segment<'a> {
     let blocks = laid.blocks.iter().map(|block| Block {
-        address: block.address,
-        size: block.size,
-        requested_size: block.size,
+        address: Number(block.address),
+        size: Number(block.size),
+        requested_size: Number(block.size),
         state: if block.user.is_some() { "active_allocated" } else { "inactive" },
         frames: block.user.map_or(&[], |user| &stacks[&user.stack]),
     });
@@ -129,11 +139,11 @@ fn segment<'a>(
     let total_size = laid.end - laid.facts.address;
     Segment {
         device,
-        address: laid.facts.address,
-        total_size,
-        allocated_size: used,
-        active_size: used,
-        requested_size: used,
+        address: Number(laid.facts.address),
+        total_size: Number(total_size),
+        allocated_size: Number(used),
+        active_size: Number(used),
+        requested_size: Number(used),
         stream: 0,
         segment_type: if total_size <= SMALL { "small" } else { "large" },
         segment_pool_id: (0, 0),
@@ -156,9 +166,9 @@ fn entries<'a>(
         (_, true) => &["segment_alloc", "alloc"],
         (_, false) => &["free_requested", "free_completed", "segment_free"],
     };
-    let time_us = process.start.boot_unix_nanos.saturating_add(at.0) / 1000;
+    let time_us = Number(process.start.boot_unix_nanos.saturating_add(at.0) / 1000);
     // No stack is taken at a free.
     let frames = if *adding { frames } else { &[] };
-    let (addr, size) = (facts.address, facts.bytes.0);
+    let (addr, size) = (Number(facts.address), Number(facts.bytes.0));
     actions.iter().map(move |action| Entry { action, addr, size, stream: 0, time_us, frames })
 }
