@@ -36,9 +36,9 @@ pub fn copy_log(
             break;
         };
         is_intact = fill(&mut body, tag.slot_bytes() - WORD)? && tag.vouches_for(&body);
-        if !is_intact || tag.state != State::Committed {
+        if !is_intact || matches!(tag.state, State::Pending | State::Cancelled) {
             body.fill(0);
-        } else if rewrite(&mut body, &mut edit)? {
+        } else if tag.state == State::Committed && rewrite(&mut body, &mut edit)? {
             tag = Tag::new(tag.state, tag.words, &body);
         }
         put(&tag.encode().to_le_bytes())?;

@@ -1,5 +1,7 @@
 //! The bytes of a log: a header, then slots, each a tag word and a body padded to whole words.
 
+use twox_hash::XxHash3_64;
+
 pub const MAGIC: [u8; 8] = *b"GPUTRACE";
 /// The version that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
@@ -7,27 +9,64 @@ pub const VERSION: u32 = 1;
 pub const WORD: usize = 8;
 pub const HEADER_BYTES: usize = 64;
 pub const VERSION_AT: usize = 8;
-/// The start of a slot at or before the end of the log. A log that ends before it was cut.
+/// The end of the last slot, as a [`Count`].
 pub const CURSOR_AT: usize = 16;
 /// How many records were not written.
 pub const DROPPED_AT: usize = 24;
 /// When the writer gave up; zero while it has not.
 pub const STOPPED_AT: usize = 32;
+/// How many tensor events there have been, as a [`Count`].
+pub const EVENTS_AT: usize = 40;
 
-/// A body is the time, in a word, and then the encoded record.
 pub const MAX_BODY_WORDS: usize = u16::MAX as usize;
+
+/// A number with check bits below it, so that a larger number is still a larger word.
+#[derive(Clone, Copy)]
+pub struct Count(pub u64);
+
+impl Count {
+    const PRIME: u64 = 65_521;
+
+    pub fn of(number: u64) -> Self {
+        Self((number << 16) | (number % Self::PRIME))
+    }
+
+    pub fn number(self) -> u64 {
+        self.0 >> 16
+    }
+
+    pub fn is_intact(self) -> bool {
+        Self::of(self.number()).0 == self.0
+    }
+}
 
 /// No one flipped bit turns a state into another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// Being written, or left by a killed writer.
     Pending = 0x5a5a,
+    /// A time, in a word, and then a record.
     Committed = 0xc3c3,
     /// The call that it announced failed.
     Cancelled = 0x9669,
+    /// A part of the ring of tensor events: its number, in a word, and then cells that go on changing.
+    Ring = 0x6996,
+    /// A time, in a word, and then what was kept of a stretch of the ring.
+    Batch = 0x3c3c,
 }
 
-/// The word before a body. It is never zero, so zero marks the end of the log.
+impl State {
+    /// How much of a body of that length the checksum covers.
+    pub fn checked_bytes(self, length: usize) -> usize {
+        match self {
+            Self::Committed | Self::Batch => length,
+            Self::Ring => length.min(WORD),
+            Self::Pending | Self::Cancelled => 0,
+        }
+    }
+}
+
+/// The word before a body. It is never zero, so zero marks a free slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag {
     pub state: State,
@@ -36,29 +75,38 @@ pub struct Tag {
 }
 
 impl Tag {
-    /// Only a committed slot's checksum covers its body.
+    #[inline]
     pub fn new(state: State, words: u16, body: &[u8]) -> Self {
-        let mut hasher = crc32fast::Hasher::new_with_initial(u32::from(words));
-        hasher.update(if state == State::Committed { body } else { &[0] });
-        Self { state, words, checksum: hasher.finalize() }
+        let seed = Self { state, words, checksum: 0 }.encode();
+        let checksum = hash(seed, &body[..state.checked_bytes(body.len())]) as u32;
+        Self { state, words, checksum }
     }
 
+    #[inline]
     pub fn decode(word: u64) -> Option<Self> {
-        let state = [State::Committed, State::Pending, State::Cancelled]
+        let state = [State::Committed, State::Pending, State::Cancelled, State::Ring, State::Batch]
             .into_iter()
             .find(|state| *state as u16 == word as u16)?;
         Some(Self { state, words: (word >> 16) as u16, checksum: (word >> 32) as u32 })
     }
 
+    #[inline]
     pub fn encode(self) -> u64 {
         self.state as u64 | u64::from(self.words) << 16 | u64::from(self.checksum) << 32
     }
 
+    #[inline]
     pub fn vouches_for(self, body: &[u8]) -> bool {
         self == Self::new(self.state, self.words, body)
     }
 
+    #[inline]
     pub fn slot_bytes(self) -> usize {
         WORD + usize::from(self.words) * WORD
     }
+}
+
+#[inline]
+pub fn hash(seed: u64, bytes: &[u8]) -> u64 {
+    XxHash3_64::oneshot_with_seed(seed, bytes)
 }

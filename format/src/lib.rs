@@ -6,8 +6,10 @@
 mod census;
 mod clock;
 mod copy;
+mod counters;
 pub mod heirs;
 mod layout;
+mod mapping;
 mod memory;
 mod observation;
 mod process;
@@ -15,7 +17,9 @@ pub mod procfs;
 mod reader;
 mod record;
 pub mod run_directory;
+mod slots;
 mod stack;
+mod tensors;
 mod writer;
 
 pub use census::{Census, Heir, Living};
@@ -30,4 +34,5 @@ pub use process::{Ancestor, Domain, ProcessKey, Start};
 pub use reader::{Damage, Ending, OpenError, Reader};
 pub use record::{Boundary, Device, Driver, KvCall, Phase, Record, Unseen};
 pub use stack::{CodeId, Frame, ModuleId, StackId};
+pub use tensors::TensorEvent;
 pub use writer::{Pending, Writer};

@@ -21,7 +21,7 @@ pub enum Place {
 }
 
 /// The thread and stack of a call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Origin {
     pub thread: u32,
     pub stack: StackId,
@@ -193,6 +193,12 @@ pub enum Memory {
     },
     TensorEnd {
         address: u64,
+    },
+    /// That many more tensors came and went, between the instants that matter.
+    Folded {
+        count: u64,
+        device: Ordinal,
+        origin: Origin,
     },
 }
 

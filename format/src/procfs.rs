@@ -8,6 +8,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, test_kill_process};
 
+use crate::layout::hash;
 use crate::run_directory::RECORDED_VARIABLES;
 use crate::{Domain, Living, ProcessKey, Start, Time};
 
@@ -129,7 +130,7 @@ pub fn describe_machine() -> Start {
     let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
     let recorded = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
     Start {
-        domain: Domain(crc32fast::hash(&[boot_id, &namespace.to_le_bytes()].concat())),
+        domain: Domain(hash(namespace, boot_id) as u32),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         boot_id: String::from_utf8_lossy(boot_id).trim().to_owned(),
         boot_unix_nanos: unix_nanos.saturating_sub(Time::now().0),

@@ -1,10 +1,13 @@
-//! Reads a log from its start, up to its end or its first damage.
+//! Reads a log as it was when its header was read, up to its first damage.
 
-use std::io::{self, BufRead, Seek, SeekFrom};
+use std::io::{self, Read, Seek};
 
 use crate::layout::{
-    CURSOR_AT, DROPPED_AT, HEADER_BYTES, MAGIC, STOPPED_AT, State, Tag, VERSION, VERSION_AT, WORD,
+    CURSOR_AT, Count, DROPPED_AT, EVENTS_AT, HEADER_BYTES, MAGIC, STOPPED_AT, State, VERSION,
+    VERSION_AT, WORD,
 };
+use crate::slots::{Halt, Slots};
+use crate::tensors::Stream;
 use crate::{Record, Time};
 
 #[derive(Debug, thiserror::Error)]
@@ -45,115 +48,151 @@ pub enum Ending {
     Damaged(Damage),
 }
 
-pub struct Reader<R> {
-    source: R,
-    position: u64,
+struct Header {
+    /// The log's length and its count of tensor events. If either is damaged it has no bound, so
+    /// reading goes on until it meets what looks like damage.
     cursor: u64,
+    events: u64,
     /// How the log ends if all of it is intact.
     intact: Ending,
-    latest: Time,
-    body: Vec<u8>,
-    /// The writer may yet commit a pending slot, so the log ends there for now.
-    live: bool,
 }
 
-impl<R: BufRead> Reader<R> {
+/// It buffers by itself.
+pub struct Reader<R> {
+    source: R,
+    header: Header,
+    slots: Slots,
+    tensors: Option<Box<Stream>>,
+    /// The next record, or why there is none, while earlier tensor events go first.
+    held: Option<Next>,
+    latest: Time,
+    /// The writer may yet finish what it has begun, so the log ends there for now.
+    live: bool,
+    is_behind: bool,
+}
+
+/// The error is `None` at the end of the log.
+type Next = Result<(Time, Record), Option<Halt>>;
+
+impl<R: Read + Seek> Reader<R> {
     pub fn open(mut source: R) -> Result<Self, OpenError> {
-        let (cursor, intact) = read_header(&mut source)?;
-        let position = HEADER_BYTES as u64;
         Ok(Self {
+            header: Header::read(&mut source)?,
             source,
-            position,
-            cursor,
-            intact,
+            slots: Slots::new(HEADER_BYTES as u64),
+            tensors: None,
+            held: None,
             latest: Time(0),
-            body: Vec::new(),
             live: false,
+            is_behind: false,
         })
     }
 
-    /// Takes in what was appended since [`Ending::Whole`]. Pass `live` while the writer lives.
-    pub fn resume(&mut self, live: bool) -> Result<(), OpenError>
-    where
-        R: Seek,
-    {
-        self.source.rewind().map_err(OpenError::Io)?;
-        (self.cursor, self.intact) = read_header(&mut self.source)?;
-        self.live = live;
-        self.source.seek(SeekFrom::Start(self.position)).map(drop).map_err(OpenError::Io)
+    /// Takes in what was appended since. Pass `live` while the writer lives.
+    pub fn resume(&mut self, live: bool) -> Result<(), OpenError> {
+        self.header = Header::read(&mut self.source)?;
+        self.slots = Slots::new(self.slots.position);
+        self.held.take_if(|held| held.is_err());
+        (self.live, self.is_behind) = (live, false);
+        Ok(())
     }
 
-    /// Whether a slot that is still being written hides later ones.
+    /// Whether something that is still being written hides what follows it.
     pub fn is_behind(&self) -> bool {
-        self.position < self.cursor
+        self.is_behind
     }
 
-    /// The next committed record. Times never fall: where threads took theirs out of order, the
-    /// order in the log decides. After an [`Ending`], only a resume reads on.
+    /// How many of the log's bytes have been read, and how many it has.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.slots.position, self.header.cursor)
+    }
+
+    /// The next record. Times never fall: where threads took theirs out of order, the order in the
+    /// log decides. After an [`Ending`], only a resume reads on.
+    #[inline]
     pub fn read(&mut self) -> Result<(Time, Record), Ending> {
-        loop {
-            let at = self.position;
-            let mut word = [0; WORD];
-            let read = self.source.read_exact(&mut word);
-            read.map_err(|error| self.ending_at(at, &error))?;
-            let tag = match u64::from_le_bytes(word) {
-                0 if at >= self.cursor => return Err(self.intact.clone()),
-                word => Tag::decode(word).ok_or(Ending::Damaged(Damage::Corrupt(at)))?,
-            };
-            if self.live && tag.state == State::Pending {
-                return Err(Ending::Whole);
+        let next = match self.tensors {
+            None => self.next_record(),
+            Some(_) => self.next_merged(),
+        };
+        match next {
+            Ok((time, record)) => {
+                self.latest = self.latest.max(time);
+                Ok((self.latest, record))
             }
-            self.body.resize(tag.slot_bytes() - WORD, 0);
-            let read = self.source.read_exact(&mut self.body);
-            read.map_err(|error| self.ending_at(at, &error))?;
-            if !tag.vouches_for(&self.body) {
-                // Past the cursor, this is a live writer at work, not damage.
-                let live = at >= self.cursor;
-                return Err(if live {
-                    self.intact.clone()
-                } else {
-                    Ending::Damaged(Damage::Corrupt(at))
-                });
-            }
-            self.position += tag.slot_bytes() as u64;
-            if tag.state == State::Committed {
-                return self.decode().ok_or(Ending::Damaged(Damage::Unknown(at)));
+            Err(None) => Err(self.header.intact.clone()),
+            Err(Some(Halt::Damaged(damage))) => Err(Ending::Damaged(damage)),
+            Err(Some(Halt::Waiting(_))) => {
+                self.is_behind = true;
+                Err(Ending::Whole)
             }
         }
     }
 
-    fn decode(&mut self) -> Option<(Time, Record)> {
-        let (time, encoded) = self.body.split_first_chunk()?;
-        self.latest = self.latest.max(Time(u64::from_le_bytes(*time)));
-        Some((self.latest, postcard::from_bytes(encoded).ok()?))
+    #[inline]
+    fn next_record(&mut self) -> Next {
+        while self.slots.position < self.header.cursor {
+            let slot = self.slots.next(&mut self.source, self.live)?;
+            match slot.state {
+                State::Committed => {
+                    let record = slot.decode().ok_or(Halt::Damaged(Damage::Unknown(slot.at)))?;
+                    return Ok((Time(slot.first_word()), record));
+                }
+                State::Ring if self.tensors.is_none() => {
+                    self.tensors = Some(Box::new(Stream::new(slot.at)));
+                    return self.next_merged();
+                }
+                _ => {}
+            }
+        }
+        Err(None)
     }
 
-    fn ending_at(&self, at: u64, error: &io::Error) -> Ending {
-        match error.kind() {
-            io::ErrorKind::UnexpectedEof if at >= self.cursor => self.intact.clone(),
-            io::ErrorKind::UnexpectedEof => Ending::Damaged(Damage::Cut(at)),
-            kind => Ending::Damaged(Damage::Unreadable(at, kind)),
+    fn next_merged(&mut self) -> Next {
+        let bound = match &self.held {
+            None => {
+                self.held = Some(self.next_record());
+                return self.next_merged();
+            }
+            Some(Ok((time, _)) | Err(Some(Halt::Waiting(time)))) => *time,
+            // A boundary may be among what is lost.
+            Some(Err(Some(Halt::Damaged(_)))) => Time(0),
+            Some(Err(None)) => Time(u64::MAX),
+        };
+        if let Some(tensors) = self.tensors.as_mut().filter(|_| bound != Time(0))
+            && tensors
+                .peek(&mut self.source, self.header.events, self.live)?
+                .is_some_and(|time| time < bound)
+            && let Some((time, memory)) = tensors.take()
+        {
+            return Ok((time, Record::Memory(memory)));
         }
+        self.held.take().unwrap_or(Err(None))
     }
 }
 
-/// The cursor, and how the log ends if all of it is intact.
-fn read_header(source: &mut impl BufRead) -> Result<(u64, Ending), OpenError> {
-    let mut header = [0; HEADER_BYTES];
-    source.read_exact(&mut header).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => OpenError::Cut,
-        _ => OpenError::Io(error),
-    })?;
-    let word = |at: usize| u64::from_le_bytes(header.as_chunks().0[at / WORD]);
-    match word(VERSION_AT) as u32 {
-        _ if header[..WORD] != MAGIC => return Err(OpenError::Foreign),
-        0 => return Err(OpenError::Foreign),
-        found if found > VERSION => return Err(OpenError::Newer { found }),
-        _ => {}
+impl Header {
+    fn read(source: &mut (impl Read + Seek)) -> Result<Self, OpenError> {
+        let mut header = [0; HEADER_BYTES];
+        let read = source.rewind().and_then(|()| source.read_exact(&mut header));
+        read.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => OpenError::Cut,
+            _ => OpenError::Io(error),
+        })?;
+        let word = |at: usize| u64::from_le_bytes(header.as_chunks().0[at / WORD]);
+        match word(VERSION_AT) as u32 {
+            _ if header[..WORD] != MAGIC => return Err(OpenError::Foreign),
+            0 => return Err(OpenError::Foreign),
+            found if found > VERSION => return Err(OpenError::Newer { found }),
+            _ => {}
+        }
+        let intact = match (word(STOPPED_AT), word(DROPPED_AT)) {
+            (0, 0) => Ending::Whole,
+            (at, dropped) => Ending::Stopped { at: Time(at), dropped },
+        };
+        let count = |at| Some(Count(word(at))).filter(|count| count.is_intact()).map(Count::number);
+        let cursor = count(CURSOR_AT).filter(|cursor| *cursor >= HEADER_BYTES as u64);
+        let events = count(EVENTS_AT).unwrap_or(u64::MAX);
+        Ok(Self { cursor: cursor.unwrap_or(u64::MAX), events, intact })
     }
-    let intact = match (word(STOPPED_AT), word(DROPPED_AT)) {
-        (0, 0) => Ending::Whole,
-        (at, dropped) => Ending::Stopped { at: Time(at), dropped },
-    };
-    Ok((word(CURSOR_AT), intact))
 }

@@ -9,6 +9,8 @@ use crate::{Domain, ProcessKey};
 
 pub const DIRECTORY_VARIABLE: &str = "GPUTRACE_DIR";
 pub const LINEAGE_VARIABLE: &str = "GPUTRACE_LINEAGE";
+/// How large a run's logs may grow, together.
+pub const RUN_MIB_VARIABLE: &str = "GPUTRACE_RUN_MIB";
 pub const FOLLOW_EXEC_VARIABLE: &str = "GPUTRACE_FOLLOW_EXEC";
 /// A folder that followed children keep on their `LD_LIBRARY_PATH`.
 pub const FOLLOW_LIBRARIES_VARIABLE: &str = "GPUTRACE_FOLLOW_LIBRARIES";
@@ -44,6 +46,8 @@ pub const COLLECTOR_PREFIX: &str = "collector-";
 pub const UNFINISHED_EXTENSION: &str = "new";
 /// An empty file, left by a process that could not make its log.
 pub const LOST_EXTENSION: &str = "lost";
+/// What a run's writers share. No reader needs it.
+pub const COUNTERS_EXTENSION: &str = "counters";
 
 /// A directory's time stamp can be this coarse, so one this recent may hide a further change.
 pub const STAMP_RESOLUTION: Duration = Duration::from_secs(2);

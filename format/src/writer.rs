@@ -1,76 +1,65 @@
 //! Appends records to a mapped file, from any number of threads, with no lock.
-//!
-//! The whole limit is mapped once, and the file grows beneath the mapping, so nothing ever moves.
-//! No descriptor stays open, since programs close them all. The file grows by written zeros: a
-//! full disk then fails a `write`, where a sparse file would raise SIGBUS.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use rustix::fs::{Mode, OFlags, fstat};
+use rustix::fs::{OFlags, fstat};
 use rustix::io::Errno;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
-use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
 
+use crate::counters::Counters;
 use crate::layout::{
-    CURSOR_AT, DROPPED_AT, HEADER_BYTES, MAGIC, MAX_BODY_WORDS, STOPPED_AT, State, Tag, VERSION,
-    VERSION_AT, WORD,
+    CURSOR_AT, Count, DROPPED_AT, HEADER_BYTES, MAGIC, MAX_BODY_WORDS, STOPPED_AT, State, Tag,
+    VERSION, VERSION_AT, WORD,
 };
+use crate::mapping::{MAX_GROWTH, Mapping, STEP, extend, open};
 use crate::run_directory::UNFINISHED_EXTENSION;
-use crate::{Record, Time};
+use crate::tensors::Ring;
+use crate::{Record, Start, Time};
 
-/// The file grows by whole steps, and mappings are aligned to them on every page size.
-const STEP: usize = 64 << 10;
-const MAX_GROWTH: usize = 1 << 20;
-static ZEROS: [u8; 4096] = [0; 4096];
+/// Most records are encoded into a buffer of this size, and so only once.
+const SMALL: usize = 96;
 
 pub struct Writer {
     path: PathBuf,
     inode: u64,
-    base: NonNull<u8>,
-    limit: usize,
+    pub(crate) mapping: Mapping,
     /// How much of the mapping the file is known to back.
     backed: AtomicUsize,
+    pub(crate) run: Option<Counters>,
+    pub(crate) ring: Ring,
 }
-
-// SAFETY: shared words of the mapping are only used atomically, and a body only by its claimant.
-unsafe impl Send for Writer {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Writer {}
 
 impl Writer {
     /// Makes a log of at most `limit` bytes. It gets its name only once `first` is in it.
     pub fn create(path: &Path, limit: usize, first: &Record) -> io::Result<Self> {
-        let unfinished = path.with_extension(UNFINISHED_EXTENSION);
-        let mut writer = Self::map(unfinished, limit)?;
+        Self::new(path, limit, None, first)
+    }
+
+    /// Makes a log that shares `cap` bytes, and its boundaries, with the others in its folder.
+    pub fn join(path: &Path, cap: usize, start: Start) -> io::Result<Self> {
+        let run = Counters::open(path.parent().unwrap_or(path), &start.boot_id, cap as u64)?;
+        Self::new(path, cap, Some(run), &Record::Start(Box::new(start)))
+    }
+
+    fn new(named: &Path, limit: usize, run: Option<Counters>, first: &Record) -> io::Result<Self> {
+        let path = named.with_extension(UNFINISHED_EXTENSION);
+        let file = open(&path, OFlags::CREATE | OFlags::TRUNC | OFlags::RDWR)?;
+        let backed = extend(&file, STEP, |bytes| take(&run, bytes))?.into();
+        let (inode, mapping) = (fstat(&file)?.st_ino, Mapping::new(&file, limit)?);
+        drop(file);
+        mapping.word(0).store(u64::from_le_bytes(MAGIC), Relaxed);
+        mapping.word(VERSION_AT).store(VERSION.into(), Relaxed);
+        mapping.word(CURSOR_AT).store(Count::of(HEADER_BYTES as u64).0, Release);
+        let mut writer = Self { path, inode, mapping, backed, run, ring: Ring::default() };
         writer.append(Time::now(), first);
         if writer.has_stopped() {
             return Err(Errno::FBIG.into());
         }
-        rustix::fs::rename(&writer.path, path)?;
-        writer.path = path.to_owned();
-        Ok(writer)
-    }
-
-    fn map(path: PathBuf, limit: usize) -> io::Result<Self> {
-        let flags = OFlags::CREATE | OFlags::TRUNC | OFlags::RDWR;
-        let file = open(&path, flags)?;
-        let backed = extend(&file, STEP)?;
-        let inode = fstat(&file)?.st_ino;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping, at an address that the kernel chooses.
-        let base = unsafe { mmap(ptr::null_mut(), limit, access, MapFlags::SHARED, &file, 0) }?;
-        // SAFETY: advice about our own mapping. A core dump has no use for it.
-        let _ = unsafe { madvise(base, limit, Advice::LinuxDontDump) };
-        let base = NonNull::new(base.cast()).ok_or(Errno::NOMEM)?;
-        let writer = Self { path, inode, base, limit, backed: AtomicUsize::new(backed) };
-        writer.word(0).store(u64::from_le_bytes(MAGIC), Relaxed);
-        writer.word(VERSION_AT).store(VERSION.into(), Relaxed);
-        writer.word(CURSOR_AT).store(HEADER_BYTES as u64, Release);
+        rustix::fs::rename(&writer.path, named)?;
+        writer.path = named.to_owned();
         Ok(writer)
     }
 
@@ -83,7 +72,8 @@ impl Writer {
     /// Gives `record` its place in the order now, and leaves open whether it counts. A free needs
     /// this: another thread can be given the address before the call that frees it has returned.
     pub fn begin(&self, time: Time, record: &Record) -> Option<Pending<'_>> {
-        let pending = if self.has_stopped() { None } else { self.write(time, record) };
+        self.note_moment(record);
+        let pending = self.write(time, record);
         if pending.is_none() {
             self.lose_record();
         }
@@ -93,44 +83,59 @@ impl Writer {
     /// Counts a record as missing and stops for good, since a log with a hole could show a freed
     /// block as held.
     pub fn lose_record(&self) {
-        let _ = self.word(STOPPED_AT).compare_exchange(0, Time::now().0, Relaxed, Relaxed);
-        self.word(DROPPED_AT).fetch_add(1, Release);
+        let _ = self.mapping.word(STOPPED_AT).compare_exchange(0, Time::now().0, Relaxed, Relaxed);
+        self.mapping.word(DROPPED_AT).fetch_add(1, Release);
     }
 
+    #[inline]
     pub fn length(&self) -> u64 {
-        self.word(CURSOR_AT).load(Relaxed)
+        Count(self.mapping.word(CURSOR_AT).load(Acquire)).number()
     }
 
+    #[inline]
     pub fn has_stopped(&self) -> bool {
-        self.word(STOPPED_AT).load(Relaxed) != 0
+        self.mapping.word(STOPPED_AT).load(Relaxed) != 0
     }
 
-    fn write(&self, time: Time, record: &Record) -> Option<Pending<'_>> {
-        let size = postcard::serialize_with_flavor(record, postcard::ser_flavors::Size::default());
-        let words = 1 + usize::div_ceil(size.ok()?, WORD);
-        if words > MAX_BODY_WORDS {
+    pub(crate) fn write(&self, time: Time, value: &impl Serialize) -> Option<Pending<'_>> {
+        let (mut small, large);
+        small = [0; SMALL];
+        let encoded: &[u8] = match postcard::to_slice(value, &mut small) {
+            Ok(encoded) => encoded,
+            Err(_) => {
+                large = postcard::to_stdvec(value).ok()?;
+                &large
+            }
+        };
+        let pending = self.reserve(time.0, encoded.len())?;
+        pending.body[WORD..][..encoded.len()].copy_from_slice(encoded);
+        Some(pending)
+    }
+
+    /// A slot that begins with the word `first`, and has room for `bytes` more.
+    pub(crate) fn reserve(&self, first: u64, bytes: usize) -> Option<Pending<'_>> {
+        let words = 1 + bytes.div_ceil(WORD);
+        if words > MAX_BODY_WORDS || self.has_stopped() {
             return None;
         }
         let at = self.claim(Tag::new(State::Pending, words as u16, &[]))?;
         // SAFETY: the claim gave this thread alone these backed bytes.
-        let body = unsafe {
-            std::slice::from_raw_parts_mut(self.base.add(at + WORD).as_ptr(), words * WORD)
-        };
-        body[..WORD].copy_from_slice(&time.0.to_le_bytes());
-        postcard::to_slice(record, &mut body[WORD..]).ok()?;
-        Some(Pending { tag: self.word(at), body })
+        let body = unsafe { self.mapping.bytes(at + WORD, words * WORD) };
+        body[..WORD].copy_from_slice(&first.to_le_bytes());
+        Some(Pending { at, tag: self.mapping.word(at), body })
     }
 
     /// Takes the first free slot by writing its tag, so a kill at any point leaves no gap.
     fn claim(&self, tag: Tag) -> Option<usize> {
-        let cursor = self.word(CURSOR_AT);
-        let mut at = cursor.load(Acquire) as usize;
+        let mut at = self.length() as usize;
         loop {
             let end = at.checked_add(tag.slot_bytes())?;
-            self.back(end)?;
-            match self.word(at).compare_exchange(0, tag.encode(), AcqRel, Acquire) {
+            if end > self.backed.load(Acquire) {
+                self.grow(end)?;
+            }
+            match self.mapping.word(at).compare_exchange(0, tag.encode(), AcqRel, Acquire) {
                 Ok(_) => {
-                    cursor.fetch_max(end as u64, Release);
+                    self.mapping.word(CURSOR_AT).fetch_max(Count::of(end as u64).0, Release);
                     return Some(at);
                 }
                 Err(taken) => at += Tag::decode(taken)?.slot_bytes(),
@@ -138,43 +143,33 @@ impl Writer {
         }
     }
 
-    /// Makes sure that the file reaches `end`. Threads that race here each append, which is safe.
-    fn back(&self, end: usize) -> Option<()> {
-        let backed = self.backed.load(Acquire);
-        if end <= backed {
-            return Some(());
-        }
-        let wanted = (end + backed.min(MAX_GROWTH)).next_multiple_of(STEP).min(self.limit);
+    /// Makes sure that the file reaches `end`.
+    #[cold]
+    fn grow(&self, end: usize) -> Option<()> {
+        let (backed, limit) = (self.backed.load(Acquire), self.mapping.length);
+        let wanted = (end + (backed / 4).min(MAX_GROWTH)).next_multiple_of(STEP).min(limit);
         let file = open(&self.path, OFlags::WRONLY).ok()?;
         if end > wanted || fstat(&file).ok()?.st_ino != self.inode {
             return None;
         }
-        let size = extend(&file, wanted).ok()?;
-        self.backed.fetch_max(size.min(self.limit), Release);
-        // SAFETY: on a shared mapping this only takes written pages out of our resident set; their
-        // contents stay in the file.
-        let _ = unsafe { madvise(self.base.as_ptr().cast(), backed, Advice::LinuxDontNeed) };
+        let size = extend(&file, wanted, |bytes| take(&self.run, bytes)).ok()?;
+        self.backed.fetch_max(size.min(limit), Release);
+        // The ring lies further back, and its pages are needed again.
+        self.mapping.let_go(backed.saturating_sub(4 * MAX_GROWTH) / STEP * STEP..backed);
         Some(())
-    }
-
-    fn word(&self, at: usize) -> &AtomicU64 {
-        // SAFETY: callers pass aligned offsets within the backed part of the mapping.
-        unsafe { AtomicU64::from_ptr(self.base.add(at).cast().as_ptr()) }
     }
 }
 
-impl Drop for Writer {
-    fn drop(&mut self) {
-        // SAFETY: our own mapping, and nothing borrows from it any more.
-        let _ = unsafe { munmap(self.base.as_ptr().cast(), self.limit) };
-    }
+fn take(run: &Option<Counters>, bytes: usize) -> io::Result<()> {
+    run.as_ref().map_or(Ok(()), |run| run.take(bytes))
 }
 
 /// A record that has its place, and does not count yet.
 #[must_use]
 pub struct Pending<'a> {
+    pub(crate) at: usize,
     tag: &'a AtomicU64,
-    body: &'a [u8],
+    body: &'a mut [u8],
 }
 
 impl Pending<'_> {
@@ -186,34 +181,8 @@ impl Pending<'_> {
         self.settle(State::Cancelled);
     }
 
-    fn settle(self, state: State) {
+    pub(crate) fn settle(self, state: State) {
         let words = (self.body.len() / WORD) as u16;
         self.tag.store(Tag::new(state, words, self.body).encode(), Release);
-    }
-}
-
-fn open(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    let flags = flags | OFlags::APPEND | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-    Ok(rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR)?)
-}
-
-/// Appends zeros until the file has `wanted` bytes, and returns its size.
-fn extend(file: &OwnedFd, wanted: usize) -> io::Result<usize> {
-    // A write at the size limit raises SIGXFSZ, which would end the program. The margin is for
-    // other threads that are appending too.
-    let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-    let margin = if wanted > STEP { MAX_GROWTH } else { 0 };
-    if (wanted + margin) as u64 > allowed {
-        return Err(Errno::FBIG.into());
-    }
-    let step = [io::IoSlice::new(&ZEROS); STEP / ZEROS.len()];
-    loop {
-        let size = fstat(file)?.st_size as usize;
-        if size >= wanted {
-            return Ok(size);
-        }
-        if rustix::io::writev(file, &step)? == 0 {
-            return Err(Errno::NOSPC.into());
-        }
     }
 }

@@ -8,7 +8,7 @@ fn release(address: u64) -> Record {
 }
 
 fn read_all(bytes: &[u8]) -> Result<(Vec<Record>, Ending), OpenError> {
-    let mut reader = Reader::open(bytes)?;
+    let mut reader = Reader::open(std::io::Cursor::new(bytes))?;
     let mut records = Vec::new();
     loop {
         match reader.read() {
@@ -133,8 +133,7 @@ fn a_live_reader_waits_at_a_pending_record_and_resumes_after_it() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("live.gtlog");
     let writer = Writer::create(&path, 1 << 20, &Record::Exec).unwrap();
-    let mut reader =
-        Reader::open(std::io::BufReader::new(std::fs::File::open(&path).unwrap())).unwrap();
+    let mut reader = Reader::open(fs::File::open(&path).unwrap()).unwrap();
     let mut read_on = |live| {
         reader.resume(live).unwrap();
         let records: Vec<_> = std::iter::from_fn(|| Some(reader.read().ok()?.1)).collect();

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use gputrace_format::{Memory, OUT_OF_MEMORY, Ordinal, Place, Record, Unseen};
+use gputrace_format::{Memory, OUT_OF_MEMORY, Ordinal, Place, Record, TensorEvent, Unseen};
 
 use crate::loader::{Next, Object};
 use crate::process::{Process, settings};
@@ -90,9 +90,9 @@ fn record_change(recorder: &mut Recorder, address: u64, change: i64, theirs: i64
     let ours = process.pytorch.sums.as_flattened()[usize::from(device)]
         .fetch_add(change, Relaxed)
         .wrapping_add(change);
-    // What is left of the log is kept for the driver's calls and the tests' boundaries.
-    let is_full =
-        process.writer().is_some_and(|writer| writer.length() > settings::get().tensor_limit);
+    let is_full = process.writer().is_some_and(|writer| {
+        !writer.has_room_for_tensors() || writer.length() > settings::get().tensor_limit
+    });
     if ours != theirs || is_full {
         process.pytorch.has_given_up.store(true, Relaxed);
         process.record(&Record::Unseen(if is_full {
@@ -100,17 +100,17 @@ fn record_change(recorder: &mut Recorder, address: u64, change: i64, theirs: i64
         } else {
             Unseen::TensorTotals { ours, theirs }
         }));
-    } else if change > 0 {
-        let origin = recorder.origin();
-        recorder.memory(Memory::Tensor {
+    } else {
+        let origin = (change > 0).then(|| recorder.origin());
+        if origin.is_none() {
+            pytest::notice_session_end(recorder);
+        }
+        process.record_tensor(TensorEvent {
             address,
-            bytes: change as u64,
-            device: Ordinal(device.into()),
+            bytes: change.unsigned_abs(),
+            device,
             origin,
         });
-    } else {
-        pytest::notice_session_end(recorder);
-        recorder.memory(Memory::TensorEnd { address });
     }
 }
 

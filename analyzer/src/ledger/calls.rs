@@ -63,6 +63,15 @@ impl Ledger {
                 self.raise_torch_peaks(process, device);
             }
             Memory::TensorEnd { address } => self.end_tensor(process, address),
+            Memory::Folded { count, device, origin } => {
+                let (device, stack) = (
+                    self.device_at(process, device),
+                    self.processes[process].definitions.stack(origin.stack),
+                );
+                let site = (self.stacks.all[stack].site, Some(device));
+                let tally = self.processes[process].tensors.tally.sites.entry(site);
+                tally.and_modify(|site| site.made = site.made.saturating_add(count));
+            }
             Memory::Release { key } => self.release_key(process, key),
             Memory::Retain { handle, address } => self.retain_handle(process, handle, address),
             Memory::Map { address, bytes, handle } => self.map(process, address, bytes, handle),

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 use std::ffi::OsString;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,8 +12,6 @@ use gputrace_format::{Ending, OpenError, Reader, Record, Time};
 
 use super::chunks::Chunks;
 use crate::ledger::{Event, Identity, Ledger, LogId};
-
-const BUFFER: usize = 8 << 10;
 
 pub struct Logs {
     directory: PathBuf,
@@ -29,7 +26,7 @@ pub struct Logs {
 }
 
 struct Log {
-    reader: Reader<BufReader<Chunks>>,
+    reader: Reader<Chunks>,
     /// `None` for a collector's log.
     writer: Option<Identity>,
     next: Option<(Time, Record)>,
@@ -89,8 +86,7 @@ impl Logs {
             writers.extend(writer);
             match (path.extension().and_then(|extension| extension.to_str()), writer) {
                 (Some(LOG_EXTENSION), _) if path.is_file() => {
-                    match Reader::open(BufReader::with_capacity(BUFFER, Chunks::new(path.clone())))
-                    {
+                    match Reader::open(Chunks::new(path.clone())) {
                         Ok(mut reader) => {
                             let next = reader.read().ok();
                             if let Some((_, Record::Start(start))) = &next {

@@ -5,13 +5,10 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 
 use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName};
-use gputrace_format::{Domain, ProcessKey, Record, Start, Writer};
+use gputrace_format::{Domain, ProcessKey, Start, Writer};
 use rustix::fs::{CWD, FileType, Mode};
 
 use super::{lineage, procfs, settings};
-
-/// Address space for one log. The file takes only what is written.
-const LIMIT: usize = 1 << 30;
 
 pub struct Log {
     pub writer: Writer,
@@ -31,7 +28,7 @@ pub fn create() -> Option<Log> {
         .recursive(true)
         .mode(0o700)
         .create(&settings.directory)
-        .and_then(|()| Writer::create(&path, LIMIT, &Record::Start(Box::new(start))));
+        .and_then(|()| Writer::join(&path, settings.cap, start));
     match created {
         Ok(writer) => Some(Log { writer, key, domain }),
         Err(cause) => {

@@ -8,7 +8,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
-use gputrace_format::run_directory::{self, DIRECTORY_VARIABLE, LINEAGE_VARIABLE};
+use gputrace_format::run_directory::{
+    self, DIRECTORY_VARIABLE, LINEAGE_VARIABLE, RUN_MIB_VARIABLE,
+};
 use once_cell::race::OnceBox;
 use rustix::fs::Access;
 use rustix::io::Errno;
@@ -19,12 +21,19 @@ use crate::{interpose, loader, pytest};
 /// Names a run directory about which an ancestor has already complained.
 const UNWRITABLE_VARIABLE: &str = "GPUTRACE_UNWRITABLE";
 pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
-const MAX_TENSOR_MIB: u64 = 896;
+const TENSOR_MIB_VARIABLE: &str = "GPUTRACE_TENSOR_MIB";
+const DEFAULT_RUN_MIB: u64 = 1024;
+/// Each process maps the run's cap, so it is bounded.
+const MAX_MIB: u64 = 1 << 20;
+/// Each variable that holds mebibytes, with its least value.
+const SIZES: [(&str, u64); 2] = [(RUN_MIB_VARIABLE, 1), (TENSOR_MIB_VARIABLE, 0)];
 
 pub struct Settings {
     /// Absolute, since programs change their directory.
     pub directory: PathBuf,
     pub inherited_test: Option<String>,
+    /// How large the run's logs may grow, together.
+    pub cap: usize,
     /// The length of the log at which tensors stop being recorded.
     pub tensor_limit: u64,
     complained: AtomicBool,
@@ -36,16 +45,29 @@ pub fn get() -> &'static Settings {
         let given = var_os(DIRECTORY_VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
         let directory = given.unwrap_or_else(|| run_directory::fresh(procfs::own_pid()));
         let directory = absolute(&directory).unwrap_or(directory);
-        let mebibytes =
-            var("GPUTRACE_TENSOR_MIB").ok().and_then(|text| text.trim().parse::<u64>().ok());
+        let [run, tensors] = SIZES.map(|size| mebibytes(size).and_then(Result::ok));
         Box::new(Settings {
             complained: (var_os(UNWRITABLE_VARIABLE).as_deref() == Some(directory.as_os_str()))
                 .into(),
-            tensor_limit: mebibytes.unwrap_or(MAX_TENSOR_MIB).min(MAX_TENSOR_MIB) << 20,
+            cap: (run.unwrap_or(DEFAULT_RUN_MIB) << 20) as usize,
+            tensor_limit: tensors.unwrap_or(MAX_MIB) << 20,
             inherited_test: var(pytest::TEST_VARIABLE).ok(),
             directory,
         })
     })
+}
+
+/// `None` if it is unset or empty. The error is a line for the user.
+fn mebibytes((name, least): (&str, u64)) -> Option<Result<u64, String>> {
+    let text = var_os(name).filter(|text| !text.is_empty())?;
+    let number = text.to_string_lossy().trim().parse().ok();
+    Some(number.filter(|number| (least..=MAX_MIB).contains(number)).ok_or_else(|| {
+        format!("gputrace: {name} is {text:?}, and is ignored. Set it to a number of MiB from {least} to {MAX_MIB}.\n")
+    }))
+}
+
+fn say(line: &str) {
+    let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
 }
 
 impl Settings {
@@ -56,18 +78,19 @@ impl Settings {
                 "gputrace: cannot write to {}: {cause}. The program runs untraced; set {DIRECTORY_VARIABLE} to a writable folder.\n",
                 self.directory.display()
             );
-            let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
+            say(&line);
         }
     }
 
     /// Makes descendants join this run, wherever they are and whatever their library path.
     pub fn export(&self) {
         // The first process complains for the whole tree, and before pytest captures its output.
-        if var_os(LINEAGE_VARIABLE).is_none()
-            && let Err(cause) = could_create(&self.directory)
-        {
-            self.complain(&cause);
-            set(UNWRITABLE_VARIABLE, self.directory.as_os_str().as_bytes());
+        if var_os(LINEAGE_VARIABLE).is_none() {
+            SIZES.into_iter().filter_map(|size| mebibytes(size)?.err()).for_each(|line| say(&line));
+            if let Err(cause) = could_create(&self.directory) {
+                self.complain(&cause);
+                set(UNWRITABLE_VARIABLE, self.directory.as_os_str().as_bytes());
+            }
         }
         set(DIRECTORY_VARIABLE, self.directory.as_os_str().as_bytes());
         set(LINEAGE_VARIABLE, lineage::current().encode().as_bytes());

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Mutex, OnceLock};
 
-use gputrace_format::{Record, Time, Writer, heirs};
+use gputrace_format::{Record, TensorEvent, Time, Writer, heirs};
 
 use super::census::Roll;
 use super::lineage;
@@ -84,6 +84,14 @@ impl Process {
                 self.record_title();
             }
             writer.append(now, record);
+        }
+    }
+
+    pub fn record_tensor(&self, event: TensorEvent) {
+        self.young.note(&event.memory());
+        let now = self.writer().and_then(|writer| writer.append_tensor(event));
+        if now.is_some_and(|now| self.title.is_due(now)) {
+            self.record_title();
         }
     }
 

@@ -1,0 +1,121 @@
+//! Steps through a log's slots, and checks each.
+
+use std::io::{Read, Seek, SeekFrom};
+
+use serde::de::DeserializeOwned;
+
+use crate::layout::{State, Tag, WORD};
+use crate::{Damage, Time};
+
+/// A run may have a thousand small logs open, or one large one.
+const MIN_READ: u64 = 8 << 10;
+const MAX_READ: u64 = 128 << 10;
+
+/// Why there is nothing more to read.
+#[derive(Clone)]
+pub enum Halt {
+    /// A live writer has yet to finish what it began at that time.
+    Waiting(Time),
+    Damaged(Damage),
+}
+
+pub struct Slots {
+    pub position: u64,
+    buffer: Vec<u8>,
+    /// How much of the buffer lies before `position`.
+    used: usize,
+    /// How far it has come since it last ran dry.
+    streak: u64,
+}
+
+pub struct Slot<'a> {
+    pub at: u64,
+    pub state: State,
+    /// The part that the checksum covers.
+    body: &'a [u8],
+}
+
+impl Slot<'_> {
+    #[inline]
+    pub fn first_word(&self) -> u64 {
+        word(self.body).unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        postcard::from_bytes(self.body.get(WORD..)?).ok()
+    }
+}
+
+#[inline]
+fn word(bytes: &[u8]) -> Option<u64> {
+    bytes.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+impl Slots {
+    pub fn new(position: u64) -> Self {
+        Self { position, buffer: Vec::new(), used: 0, streak: 0 }
+    }
+
+    /// With `live`, it stays at a pending slot. The end of the log looks like damage.
+    #[inline]
+    pub fn next(&mut self, source: &mut (impl Read + Seek), live: bool) -> Result<Slot<'_>, Halt> {
+        let at = self.position;
+        let tag = self.check(source, live).inspect_err(|_| *self = Self::new(at))?;
+        let body = self.used + WORD;
+        let body = &self.buffer[body..][..tag.state.checked_bytes(tag.slot_bytes() - WORD)];
+        self.position += tag.slot_bytes() as u64;
+        self.used += tag.slot_bytes();
+        Ok(Slot { at, state: tag.state, body })
+    }
+
+    #[inline]
+    fn check(&mut self, source: &mut (impl Read + Seek), live: bool) -> Result<Tag, Halt> {
+        let corrupt = Halt::Damaged(Damage::Corrupt(self.position));
+        let Some(tag) = word(self.ahead(source, WORD)?).and_then(Tag::decode) else {
+            return Err(corrupt);
+        };
+        if live && tag.state == State::Pending {
+            let time = word(&self.ahead(source, 2 * WORD)?[WORD..]);
+            return Err(Halt::Waiting(Time(time.unwrap_or(0))));
+        }
+        let length = WORD + tag.state.checked_bytes(tag.slot_bytes() - WORD);
+        if tag.vouches_for(&self.ahead(source, length)?[WORD..]) { Ok(tag) } else { Err(corrupt) }
+    }
+
+    #[inline]
+    fn ahead(&mut self, source: &mut (impl Read + Seek), length: usize) -> Result<&[u8], Halt> {
+        if self.used + length > self.buffer.len() {
+            self.refill(source, length).map_err(Halt::Damaged)?;
+        }
+        Ok(&self.buffer[self.used..][..length])
+    }
+
+    #[cold]
+    fn refill(&mut self, source: &mut (impl Read + Seek), length: usize) -> Result<(), Damage> {
+        self.streak += std::mem::take(&mut self.used) as u64;
+        let wanted = length.max((self.streak / 16).clamp(MIN_READ, MAX_READ) as usize);
+        read_at(source, self.position, wanted, &mut self.buffer)?;
+        if self.buffer.len() < length { Err(Damage::Cut(self.position)) } else { Ok(()) }
+    }
+}
+
+/// Fills `bytes` with that many from `at`, or with all that there are.
+pub fn read_at(
+    source: &mut (impl Read + Seek),
+    at: u64,
+    length: usize,
+    bytes: &mut Vec<u8>,
+) -> Result<(), Damage> {
+    let unreadable = |error: std::io::Error| Damage::Unreadable(at, error.kind());
+    source.seek(SeekFrom::Start(at)).map_err(unreadable)?;
+    bytes.resize(length, 0);
+    let mut found = 0;
+    while found < length
+        && let more @ 1.. = source.read(&mut bytes[found..]).map_err(unreadable)?
+    {
+        found += more;
+    }
+    bytes.truncate(found);
+    Ok(())
+}

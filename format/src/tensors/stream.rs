@@ -1,0 +1,136 @@
+//! Reads a log's tensor events in order: from its batches, and past those from the ring.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{Read, Seek};
+
+use foldhash::fast::RandomState;
+
+use super::batch::Batch;
+use super::cell::{self, Cell};
+use super::{PART_CELLS, PARTS, locate};
+use crate::layout::{State, WORD};
+use crate::slots::{Halt, Slots, read_at};
+use crate::{Damage, Memory, Time};
+
+pub struct Stream {
+    /// A batch is written long after its events, so batches are read ahead of the records.
+    slots: Slots,
+    parts: [Option<u64>; PARTS],
+    /// The number of the first event that has not been through `ready`.
+    next: u64,
+    ready: VecDeque<(u64, Time, Memory)>,
+    /// The live tensors that were read from the ring, with their numbers, until a batch covers them.
+    unfolded: HashMap<u64, u64, RandomState>,
+}
+
+impl Stream {
+    /// `at` is the slot of the ring's first part.
+    pub fn new(at: u64) -> Self {
+        let (ready, unfolded) = Default::default();
+        Self { slots: Slots::new(at), parts: [None; PARTS], next: 0, ready, unfolded }
+    }
+
+    /// The time of the next event, among the first `events`.
+    #[inline]
+    pub fn peek(
+        &mut self,
+        source: &mut (impl Read + Seek),
+        events: u64,
+        live: bool,
+    ) -> Result<Option<Time>, Halt> {
+        while self.ready.is_empty() && self.next < events {
+            // A cell that seems damaged may just have been folded and written over.
+            self.fill(source, events, live).or_else(|_| self.fill(source, events, live))?;
+        }
+        Ok(self.ready.front().filter(|(number, ..)| *number < events).map(|(_, time, _)| *time))
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Option<(Time, Memory)> {
+        self.ready.pop_front().map(|(_, time, memory)| (time, memory))
+    }
+
+    fn fill(
+        &mut self,
+        source: &mut (impl Read + Seek),
+        events: u64,
+        live: bool,
+    ) -> Result<(), Halt> {
+        let halt = loop {
+            let slot = match self.slots.next(source, live) {
+                Ok(slot) => slot,
+                Err(halt) => break halt,
+            };
+            match slot.state {
+                State::Ring => {
+                    let part = self.parts.get_mut(slot.first_word() as usize);
+                    part.map(|part| part.replace(slot.at + 2 * WORD as u64));
+                }
+                State::Batch => {
+                    let (at, began, batch) = (slot.at, Time(slot.first_word()), slot.decode());
+                    if batch.and_then(|batch| self.take_batch(&batch, began)).is_some() {
+                        return Ok(());
+                    }
+                    self.slots = Slots::new(at);
+                    return Err(Halt::Damaged(Damage::Corrupt(at)));
+                }
+                _ => {}
+            }
+        };
+        // What the ring has lost is in a batch beyond the place where the slots gave out.
+        self.read_ring(source, events, live).map_err(|own| match (own, halt) {
+            (Some(Halt::Damaged(_)) | None, halt @ Halt::Waiting(_)) | (None, halt) => halt,
+            (Some(own), _) => own,
+        })
+    }
+
+    fn take_batch(&mut self, batch: &Batch, began: Time) -> Option<()> {
+        let kept = batch.events(began).filter(|_| batch.from <= self.next)?;
+        // The frees of the tensors that it left out may be gone from the ring.
+        for (address, made) in self.unfolded.extract_if(|_, made| *made < batch.until) {
+            if kept.binary_search_by_key(&made, |(number, ..)| *number).is_err() {
+                self.ready.push_back((made, Time(0), Memory::TensorEnd { address }));
+            }
+        }
+        self.ready.extend(kept.into_iter().filter(|(number, ..)| *number >= self.next));
+        if batch.from == self.next {
+            self.ready.extend(batch.counts().map(|count| (batch.until - 1, Time(0), count)));
+        }
+        self.next = self.next.max(batch.until);
+        Some(())
+    }
+
+    /// Reads on to the end of one part. The error is `None` if that part has not been met.
+    fn read_ring(
+        &mut self,
+        source: &mut (impl Read + Seek),
+        events: u64,
+        live: bool,
+    ) -> Result<(), Option<Halt>> {
+        let (first, (part, offset)) = (self.next, locate(self.next));
+        let at = self.parts[part].ok_or(None)? + offset as u64;
+        let count = (events - first).min(PART_CELLS - first % PART_CELLS);
+        let mut bytes = Vec::new();
+        read_at(source, at, count as usize * cell::BYTES, &mut bytes).map_err(Halt::Damaged)?;
+        let mut halt = Halt::Damaged(Damage::Cut(at));
+        for words in bytes.as_chunks().0.as_chunks::<{ cell::WORDS }>().0 {
+            let [tag, body @ ..] = words.map(u64::from_le_bytes);
+            if tag == cell::written(self.next, &body) {
+                let Cell { event, time, .. } = Cell::decode(body);
+                match event.origin {
+                    Some(_) => self.unfolded.insert(event.address, self.next),
+                    None => self.unfolded.remove(&event.address),
+                };
+                self.ready.push_back((self.next, time, event.memory()));
+            } else if tag != cell::pending(self.next) {
+                halt = Halt::Damaged(Damage::Corrupt(at));
+                break;
+            } else if live {
+                halt = Halt::Waiting(Time(0));
+                break;
+            }
+            self.next += 1;
+        }
+        if self.next > first { Ok(()) } else { Err(Some(halt)) }
+    }
+}
