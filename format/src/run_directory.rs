@@ -64,7 +64,7 @@ pub fn fresh(pid: u32) -> PathBuf {
 
 /// Tells our names from a user's that look alike, since only ours are ever pruned.
 fn seal(name: &str) -> String {
-    format!("{:04x}", crc32fast::hash(name.as_bytes()) as u16)
+    format!("{:04x}", crate::layout::hash(0, name.as_bytes()) as u16)
 }
 
 /// The pid in a folder's name, if [`fresh`] made that name.

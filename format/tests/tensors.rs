@@ -6,7 +6,7 @@ use std::io::{Cursor, Read, Seek};
 use std::path::PathBuf;
 
 use gputrace_format::{
-    Boundary, Ending, Memory, Origin, Reader, Record, StackId, Start, TensorEvent, Time, Writer,
+    Boundary, Ending, Memory, OUT_OF_MEMORY, Origin, Place, Reader, Record, StackId, Start, TensorEvent, Time, Writer,
     copy_log,
 };
 
@@ -143,9 +143,13 @@ fn read_on(reader: &mut Reader<impl Read + Seek>) -> (Vec<(Time, Memory)>, Endin
     }
 }
 
-fn boundary(runner: &Writer) -> Time {
+/// A test's boundary, or a refusal.
+fn boundary(runner: &Writer, is_refusal: bool) -> Time {
+    let (call, result, origin) = (String::new(), OUT_OF_MEMORY, Origin::default());
+    let refusal = Memory::Failed { call, result, bytes: 1, free: None, place: Place::Host, origin };
+    let record = if is_refusal { Record::Memory(refusal) } else { Record::Boundary(Boundary::Call) };
     let time = Time::now();
-    runner.append(time, &Record::Boundary(Boundary::Call));
+    runner.append(time, &record);
     time
 }
 
@@ -157,7 +161,7 @@ fn folding_keeps_every_figure_at_the_boundaries_of_another_process() {
     while engine.written.len() < 360_000 {
         let events = engine.chance.usize(..2) * engine.chance.usize(..30_000);
         engine.work(&writer, events + 1);
-        boundaries.push(boundary(&runner));
+        boundaries.push(boundary(&runner, engine.chance.bool()));
     }
     let (read, ending) = read_on(&mut run.reader("engine"));
     assert_eq!(ending, Ending::Whole);
