@@ -166,6 +166,7 @@ def test_the_library_needs_only_the_c_runtime_and_exports_no_stray_name(lab):
     }
     assert others == {
         "close",
+        "dlclose",
         "dlsym",
         "dlvsym",
         "fexecve",

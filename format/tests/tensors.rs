@@ -6,8 +6,8 @@ use std::io::{Cursor, Read, Seek};
 use std::path::PathBuf;
 
 use gputrace_format::{
-    Boundary, Ending, Memory, OUT_OF_MEMORY, Origin, Place, Reader, Record, StackId, Start, TensorEvent, Time, Writer,
-    copy_log,
+    Boundary, Ending, Memory, OUT_OF_MEMORY, Origin, Place, Reader, Record, StackId, Start,
+    TensorEvent, Time, Writer, copy_log,
 };
 
 /// A sixteenth of this is less than the ring, so every batch is folded.
@@ -147,7 +147,8 @@ fn read_on(reader: &mut Reader<impl Read + Seek>) -> (Vec<(Time, Memory)>, Endin
 fn boundary(runner: &Writer, is_refusal: bool) -> Time {
     let (call, result, origin) = (String::new(), OUT_OF_MEMORY, Origin::default());
     let refusal = Memory::Failed { call, result, bytes: 1, free: None, place: Place::Host, origin };
-    let record = if is_refusal { Record::Memory(refusal) } else { Record::Boundary(Boundary::Call) };
+    let record =
+        if is_refusal { Record::Memory(refusal) } else { Record::Boundary(Boundary::Call) };
     let time = Time::now();
     runner.append(time, &record);
     time

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use gputrace_format::{Memory, OUT_OF_MEMORY, Ordinal, Place, Record, TensorEvent, Unseen};
+use gputrace_format::{OUT_OF_MEMORY, Ordinal, Place, Record, TensorEvent, Unseen};
 
 use crate::loader::{Next, Object};
 use crate::process::{Process, settings};
@@ -78,7 +78,7 @@ fn on_card(device: Device, work: impl FnOnce(&mut Recorder)) {
     };
     if device.kind == CUDA
         && settings::get().tensor_limit != 0
-        && Process::existing().is_some_and(is_traced)
+        && Process::running().is_some_and(is_traced)
         && let Some(inside) = Inside::enter()
     {
         observe(&inside, work);

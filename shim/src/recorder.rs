@@ -17,6 +17,8 @@ const OWN_STACK: usize = 256 << 10;
 
 thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
+    /// The process, and this thread's id in it.
+    static THREAD: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
 }
 
 /// Proof that this thread is in its outermost hook. Inner ones pass straight through, so a call
@@ -97,12 +99,16 @@ impl Recorder {
         }
         let (process, registers, bounds) = (self.process, self.registers, self.bounds);
         let stack = stack::capture(process, self.lease(), registers, bounds);
-        *self.origin.insert(Origin { thread: thread_id(), stack })
+        if THREAD.get().0 != process.pid() {
+            THREAD.set((process.pid(), thread_id()));
+        }
+        *self.origin.insert(Origin { thread: THREAD.get().1, stack })
     }
 
     /// The calling thread's Python frames, innermost first, if they can be read.
     pub fn python_frames(&mut self) -> Option<&[stack::PythonFrame]> {
         let bounds = self.bounds;
+        self.lease().refresh();
         self.lease().python_frames(bounds)
     }
 }

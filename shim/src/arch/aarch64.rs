@@ -35,6 +35,15 @@ impl Registers {
         let mask = PtrAuthMask((1 << ADDRESS_BITS) - 1);
         UnwindRegsNative::new_with_ptr_auth_mask(mask, self.link, self.sp, self.frame)
     }
+
+    /// The frame register, on which only some steps of unwinding depend.
+    pub fn frame_in(state: &UnwindRegsNative) -> u64 {
+        state.fp()
+    }
+
+    pub fn set_frame_in(state: &mut UnwindRegsNative, frame: u64) {
+        state.set_fp(frame);
+    }
 }
 
 /// Exports `$name`, of up to three integer arguments. It passes them and its return address to

@@ -28,6 +28,15 @@ impl Registers {
     pub fn for_unwinding(self) -> UnwindRegsNative {
         UnwindRegsNative::new(self.pc, self.sp, self.frame)
     }
+
+    /// The frame register, on which only some steps of unwinding depend.
+    pub fn frame_in(state: &UnwindRegsNative) -> u64 {
+        state.bp()
+    }
+
+    pub fn set_frame_in(state: &mut UnwindRegsNative, frame: u64) {
+        state.set_bp(frame);
+    }
 }
 
 /// Exports `$name`, of up to three integer arguments. It passes them and its return address to

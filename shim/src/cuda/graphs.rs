@@ -125,7 +125,7 @@ fn with_executables<T>(
     call: &Call,
     work: impl FnOnce(&mut BTreeMap<u64, Arc<Effects>>) -> Option<T>,
 ) -> Option<T> {
-    let known = &Process::existing()?.cuda.graphs;
+    let known = &Process::running()?.cuda.graphs;
     known
         .any
         .load(Relaxed)

@@ -64,7 +64,7 @@ pub fn record_reserves(recorder: &mut Recorder) {
 
 /// Whatever the outcome: a failed allocation may have made pools give memory back.
 fn then_reserves(call: &Call, result: CuResult) -> CuResult {
-    if Process::existing().is_some_and(|process| process.cuda.pools.any.load(Relaxed)) {
+    if Process::running().is_some_and(|process| process.cuda.pools.any.load(Relaxed)) {
         call.observe(record_reserves);
     }
     result

@@ -30,7 +30,7 @@ extern "C" fn before_kill(pid: c_int) -> usize {
 
 /// Does nothing except on a runner's own thread, between two tests.
 fn notice_session_end(applies: impl FnOnce(&Process) -> bool) {
-    if Process::existing()
+    if Process::running()
         .is_some_and(|process| process.runner.is_between_tests() && applies(process))
         && let Some(inside) = Inside::enter()
     {

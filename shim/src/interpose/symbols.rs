@@ -1,7 +1,8 @@
 //! `dlsym` and `dlvsym`. `RTLD_NEXT` and `RTLD_DEFAULT` depend on who calls, so all but the
-//! functions that we hook go to the real one by a jump.
+//! functions that we hook go to the real one by a jump. With `dlclose`, they are also our sign that
+//! the loaded objects have changed.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use super::{call_next, next_functions};
 use crate::recorder::Inside;
@@ -10,10 +11,18 @@ use crate::{cuda, errno, llama, loader};
 next_functions! {
     DLSYM = c"dlsym";
     DLVSYM = c"dlvsym";
+    DLCLOSE = c"dlclose";
 }
 
 export_diverted!(dlsym => choose_dlsym);
 export_diverted!(dlvsym => choose_dlvsym);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the program's own argument.
+    let real = || unsafe { call_next!(DLCLOSE, (handle => *mut c_void) -> c_int) };
+    loader::changes::while_unloading(real)
+}
 
 fn text<'a>(name: *const c_char) -> &'a CStr {
     // SAFETY: the program passes it as a string.
@@ -21,6 +30,7 @@ fn text<'a>(name: *const c_char) -> &'a CStr {
 }
 
 extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> usize {
+    loader::changes::suspect();
     let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
     if let Some(call) = llama::call_named(text(name))
         && (!by_scope || llama::hidden(call, 0).is_none())
@@ -95,6 +105,7 @@ extern "C" fn choose_dlvsym(
             .flatten()
             .unwrap_or(0)
     }
+    loader::changes::suspect();
     let wraps_dlsym_ahead_of_us = || {
         let ahead = loader::visit(|object| match object.is_ours() {
             true => Some(false),

@@ -1,5 +1,6 @@
 //! The objects that the dynamic loader has mapped, read without disturbing it.
 
+pub mod changes;
 mod elf;
 pub mod fork_gate;
 mod next;

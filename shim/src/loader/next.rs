@@ -4,17 +4,18 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::{generation, visit};
+use super::{changes, visit};
 
 pub struct Next {
     pub name: &'static CStr,
     address: AtomicUsize,
-    unloads: AtomicU64,
+    /// The loader's stamp before `address` was found.
+    stamp: AtomicU64,
 }
 
 impl Next {
     pub const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicUsize::new(0), unloads: AtomicU64::new(0) }
+        Self { name, address: AtomicUsize::new(0), stamp: AtomicU64::new(0) }
     }
 
     /// For the C library's functions, which never go away.
@@ -27,15 +28,25 @@ impl Next {
     }
 
     /// For the driver's, which may be absent, or be unloaded and come back elsewhere.
+    #[inline]
     pub fn current(&self) -> Option<usize> {
-        let unloads = generation().unloads;
-        if self.unloads.load(Acquire) == unloads
+        let stamp = changes::stamp();
+        if Some(self.stamp.load(Acquire)) == stamp
             && let address @ 1.. = self.address.load(Acquire)
         {
             return Some(address);
         }
-        let found = self.find();
-        self.unloads.store(unloads, Release);
+        self.find_anew(stamp)
+    }
+
+    #[cold]
+    fn find_anew(&self, stamp: Option<u64>) -> Option<usize> {
+        let (before, found) = (self.address.load(Acquire), self.find());
+        self.stamp.store(stamp.unwrap_or(0), Release);
+        // A library that is linked with the driver has brought it in, with no `dlsym`.
+        if found.unwrap_or(0) != before {
+            changes::suspect();
+        }
         found
     }
 

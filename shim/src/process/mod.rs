@@ -6,6 +6,7 @@ mod log;
 pub mod settings;
 mod state;
 mod title;
+mod unforked;
 mod young;
 
 pub use census::has_living_descendant;

@@ -12,12 +12,14 @@ use super::lineage;
 use super::log::{self, Log};
 use super::procfs::own_pid;
 use super::title::Title;
+use super::unforked::Unforked;
 use super::young::Young;
 use crate::{cuda, pytest, pytorch, stack};
 
 #[derive(Default)]
 pub struct Process {
     pid: u32,
+    unforked: Unforked,
     log: OnceLock<Option<Log>>,
     roll: Mutex<Roll>,
     title: Title,
@@ -32,7 +34,13 @@ pub struct Process {
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
 impl Process {
+    #[inline]
     pub fn current() -> &'static Self {
+        Self::running().unwrap_or_else(Self::begin)
+    }
+
+    #[cold]
+    fn begin() -> &'static Self {
         loop {
             let seen = CURRENT.load(Acquire);
             if let Some(process) = Self::own(seen) {
@@ -44,6 +52,14 @@ impl Process {
                 drop(unsafe { Box::from_raw(fresh) });
             }
         }
+    }
+
+    /// As `existing`, with no system call. In a vforked child it may be the parent's.
+    #[inline]
+    pub fn running() -> Option<&'static Self> {
+        // SAFETY: null, or a box that is never freed.
+        let process = unsafe { CURRENT.load(Acquire).as_ref() }?;
+        (process.unforked.is_certain() || process.pid == own_pid()).then_some(process)
     }
 
     /// Allocates nothing, and is `None` in a vforked child.

@@ -28,11 +28,23 @@ impl Bounds {
         }
     }
 
+    #[inline]
+    pub fn contains(self, address: u64) -> bool {
+        (self.sp..self.top).contains(&address) && address.is_multiple_of(8)
+    }
+
+    #[inline]
+    pub fn read_own(self, address: u64) -> Option<u64> {
+        // SAFETY: an aligned word on our live stack.
+        self.contains(address).then(|| unsafe { (address as *const u64).read_volatile() })
+    }
+
     pub fn read(self, address: u64) -> Option<u64> {
-        let on_stack = (self.sp..self.top).contains(&address);
-        // SAFETY: an aligned word, on our live stack or vouched for by the kernel.
-        (address.is_multiple_of(8) && (on_stack || is_readable(address)))
-            .then(|| unsafe { (address as *const u64).read_volatile() })
+        self.read_own(address).or_else(|| {
+            // SAFETY: an aligned word that the kernel vouches for.
+            (address.is_multiple_of(8) && is_readable(address))
+                .then(|| unsafe { (address as *const u64).read_volatile() })
+        })
     }
 }
 

@@ -3,57 +3,62 @@
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::quality::FixedState;
-use framehop::{FrameAddress, Unwinder};
 use gputrace_format::{CodeId, Frame, ModuleId, Record, StackId};
 
 use super::python::{self, PythonFrame};
 use super::snapshot::Module;
-use super::workspace::{NativeFrame, Workspace};
-use super::{Bounds, Snapshot};
+use super::unwind::{self, NativeFrame};
+use super::{Bounds, Lease, Snapshot};
 use crate::arch::Registers;
 use crate::process::Process;
 
-const MAX_NATIVE_FRAMES: usize = 8192;
 /// These stand in `Seen` for records that have no id.
 const PYTHON_RECORD: u64 = 1;
 const WORKSPACE_RECORD: u64 = 2;
 
+#[inline]
 pub fn capture(
     process: &Process,
-    space: &mut Workspace,
+    space: &mut Lease,
     registers: Registers,
     bounds: Bounds,
 ) -> StackId {
-    unwind(space, registers, bounds);
-    space.python_frames(bounds);
+    let known = space.known.find(registers, bounds).ok().map(|native| identify(space, native));
+    let defined = known.filter(|id| process.stacks.seen.has(id.0));
+    defined.unwrap_or_else(|| learn(process, space, registers, bounds))
+}
+
+#[inline]
+fn identify(space: &Lease, native: u64) -> StackId {
+    let mut hasher = FixedState::default().build_hasher();
+    hasher.write_u64(native);
+    space.snapshot.python.as_ref().inspect(|python| python.hash_frames(&mut hasher));
+    StackId(hasher.finish())
+}
+
+#[cold]
+fn learn(process: &Process, lease: &mut Lease, registers: Registers, bounds: Bounds) -> StackId {
+    lease.refresh();
+    let space = &mut **lease;
+    let miss = space.known.find(registers, bounds).err();
+    let is_plain = space.unwinding.run(&space.snapshot, registers, bounds);
     let mut hasher = FixedState::default().build_hasher();
     // After an unload, the same addresses may be other code.
     hasher.write_u64(space.snapshot.generation.unloads);
-    space.native.iter().for_each(|frame| hasher.write_u64(frame.address));
-    space.python.iter().for_each(|frame| frame.hash(&mut hasher));
-    let id = StackId(hasher.finish());
+    space.unwinding.frames.iter().for_each(|frame| hasher.write_u64(frame.address));
+    let native = hasher.finish();
+    if let Some(miss) = miss.filter(|_| is_plain) {
+        space.known.add(miss, &space.unwinding.clues, native, &process.stacks.weight);
+    }
+    let id = identify(lease, native);
     process.stacks.seen.once(id.0, || {
         process.record_title();
-        let frames = Definitions { process, snapshot: &space.snapshot }
-            .interleave(&space.native, &space.python);
+        lease.python_frames(bounds);
+        let frames = Definitions { process, snapshot: &lease.snapshot }
+            .interleave(&lease.unwinding.frames, &lease.python);
         process.record(&Record::Stack { id, frames });
     });
     id
-}
-
-fn unwind(space: &mut Workspace, registers: Registers, bounds: Bounds) {
-    space.native.clear();
-    let mut state = registers.for_unwinding();
-    let mut read = |address| bounds.read(address).ok_or(());
-    let mut next = Some(FrameAddress::from_instruction_pointer(registers.pc));
-    while let Some(address) = next
-        && space.native.len() < MAX_NATIVE_FRAMES
-    {
-        let caller =
-            space.snapshot.unwinder.unwind_frame(address, &mut state, &mut space.rules, &mut read);
-        space.native.push(NativeFrame { address: address.address_for_lookup(), top: state.sp() });
-        next = caller.ok().flatten().and_then(FrameAddress::from_return_address);
-    }
 }
 
 /// Turns raw frames into the log's, defining the modules and functions that they name.
@@ -67,7 +72,7 @@ impl Definitions<'_> {
     fn interleave(&self, native: &[NativeFrame], python: &[PythonFrame]) -> Vec<Frame> {
         self.interpreter();
         self.workspace_code();
-        let truncated = native.len() == MAX_NATIVE_FRAMES || python.len() == python::MAX_FRAMES;
+        let truncated = native.len() == unwind::MAX_FRAMES || python.len() == python::MAX_FRAMES;
         let mut frames = Vec::with_capacity(native.len() + python.len() + 1);
         let mut python = python.iter().peekable();
         for frame in native {

@@ -2,9 +2,11 @@
 
 mod bounds;
 mod capture;
+mod known;
 mod python;
 mod seen;
 mod snapshot;
+mod unwind;
 mod workspace;
 
 pub use bounds::Bounds;

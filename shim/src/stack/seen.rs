@@ -19,11 +19,21 @@ impl Default for Seen {
 }
 
 impl Seen {
+    #[inline]
+    fn ways(&self, id: u64) -> &[AtomicU64] {
+        &self.0[id as usize % (SLOTS / WAYS) * WAYS..][..WAYS]
+    }
+
+    #[inline]
+    pub fn has(&self, id: u64) -> bool {
+        self.ways(id).iter().any(|way| way.load(Acquire) == id)
+    }
+
     /// Calls `define` unless `id` was seen. Other threads see it only once the definition is written.
     pub fn once(&self, id: u64, define: impl FnOnce()) {
-        let ways = &self.0[id as usize % (SLOTS / WAYS) * WAYS..][..WAYS];
-        if !ways.iter().any(|way| way.load(Acquire) == id) {
+        if !self.has(id) {
             define();
+            let ways = self.ways(id);
             let empty = ways.iter().find(|way| way.load(Acquire) == 0);
             empty.unwrap_or(&ways[(id >> 32) as usize % WAYS]).store(id, Release);
         }

@@ -38,9 +38,10 @@ pub(super) struct Module {
 }
 
 impl Snapshot {
-    pub(super) fn refresh(&mut self) {
+    /// Whether anything had changed.
+    pub(super) fn refresh(&mut self) -> bool {
         if self.generation == loader::generation() {
-            return;
+            return false;
         }
         // A visit cannot allocate, so it starts over with more room if it runs out.
         while self.copy_modules().is_none() {
@@ -55,6 +56,7 @@ impl Snapshot {
         self.python = loader::visit(Interpreter::symbols).map(Interpreter::new);
         self.workspace_code = loader::visit(crate::pytorch::workspace_code);
         self.driver = Queries::find();
+        true
     }
 
     fn copy_modules(&mut self) -> Option<()> {

@@ -1,6 +1,6 @@
 //! One running Python function, and the strings of its code object.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 
 use super::layout::{Chain, Layout};
 use super::lines;
@@ -27,8 +27,16 @@ impl Pointer {
 
 /// In `str` and `bytes` alike.
 const LENGTH: usize = 16;
+const HASH: usize = 24;
 const BYTES_DATA: usize = 32;
 const TEXT_STATE: usize = 32;
+
+/// How `str` and `bytes` hash an object, and keep the result in it. Neither needs the GIL.
+#[derive(Clone, Copy)]
+pub(super) struct Hashers {
+    pub text: extern "C" fn(usize) -> i64,
+    pub bytes: extern "C" fn(usize) -> i64,
+}
 
 pub struct PythonFrame {
     pub(super) layout: &'static Layout,
@@ -57,9 +65,21 @@ impl PythonFrame {
     }
 
     /// By content, since a freed code object's address, and its strings', come back as another's.
-    pub fn hash(&self, hasher: &mut impl Hasher) {
-        (self.file(), self.function(), self.line_table(), self.first_line(), self.offset)
-            .hash(hasher);
+    /// CPython's own hashes are used, since each is computed once and ends with its object.
+    #[inline]
+    pub(super) fn hash(&self, hashers: Hashers, hasher: &mut impl Hasher) {
+        let Layout { header, code, .. } = self.layout;
+        let hash = |field, compute: extern "C" fn(usize) -> i64| {
+            let object = Pointer(self.code.field(header + field));
+            match object.field::<i64>(header + HASH) {
+                -1 => compute(object.0) as u64,
+                kept => kept as u64,
+            }
+        };
+        let names = hash(code.file, hashers.text) ^ hash(code.name, hashers.text).rotate_left(21);
+        let content = names ^ hash(code.line_table, hashers.bytes).rotate_left(42);
+        let place = (self.first_line() as u64) << 32 ^ self.offset as u64;
+        hasher.write_u128(u128::from(content) << 64 | u128::from(place));
     }
 
     fn first_line(&self) -> i32 {

@@ -1,9 +1,10 @@
 //! Finds CPython in the process, and walks the calling thread's frames.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::hash::Hasher;
 use std::mem::transmute;
 
-use super::frame::{Pointer, PythonFrame};
+use super::frame::{Hashers, Pointer, PythonFrame};
 use super::layout::{self, Chain, Layout};
 use crate::loader::Object;
 use crate::stack::Bounds;
@@ -11,6 +12,7 @@ use crate::stack::Bounds;
 pub const MAX_FRAMES: usize = 2048;
 
 const OBJECT_TYPE: usize = 8;
+const TYPE_HASH: usize = 120;
 const OWNED_BY_GENERATOR: u8 = 1;
 /// This and higher owners mark frames that run no code of the program's.
 const OWNED_BY_INTERPRETER: u8 = 3;
@@ -29,6 +31,7 @@ pub struct Interpreter {
     symbols: Symbols,
     layout: Option<&'static Layout>,
     code_type: Option<usize>,
+    hashers: Option<Hashers>,
     pub version: String,
 }
 
@@ -53,10 +56,15 @@ impl Interpreter {
         let text = unsafe { CStr::from_ptr((symbols.version)()) }.to_string_lossy();
         let version = text.split(' ').next().unwrap_or_default().to_owned();
         // An executable that embeds libpython may have been given its own copy of a variable.
-        let code_type = crate::loader::visit(|object| object.variable(c"PyCode_Type"));
+        let variable = |name| crate::loader::visit(|object| object.variable(name));
         let is_free_threaded =
             || symbols.runtime.is_some_and(|at| Pointer(at).field::<u64>(FREE_THREADED_FLAG) == 1);
-        Self { layout: layout::of(&version, is_free_threaded), symbols, code_type, version }
+        let layout = layout::of(&version, is_free_threaded);
+        let hash_of = |name| Pointer(variable(name)?).field(layout?.header + TYPE_HASH);
+        let hashers = Option::zip(hash_of(c"PyUnicode_Type"), hash_of(c"PyBytes_Type"));
+        let hashers = hashers.map(|(text, bytes)| Hashers { text, bytes });
+        let (layout, code_type) = (hashers.and(layout), variable(c"PyCode_Type"));
+        Self { symbols, layout, code_type, hashers, version }
     }
 
     pub fn is_readable(&self) -> bool {
@@ -68,6 +76,18 @@ impl Interpreter {
         self.symbols.this_thread as usize as u64
     }
 
+    /// Tells apart any two stacks whose frames differ.
+    #[inline]
+    pub fn hash_frames(&self, hasher: &mut impl Hasher) {
+        let (Some(layout), Some(hashers)) = (self.layout, self.hashers) else { return };
+        let (innermost, _) = self.innermost(layout).unwrap_or_default();
+        let all = std::iter::successors(innermost, |frame| frame.follow(layout.frame.previous));
+        let own = all.filter(|frame| !is_entry(layout, *frame));
+        for frame in own.filter_map(|frame| self.running(layout, frame)).take(MAX_FRAMES) {
+            frame.hash(hashers, hasher);
+        }
+    }
+
     /// Appends the frames, innermost first. `None` on an unknown version.
     pub fn frames(&self, bounds: Bounds, frames: &mut Vec<PythonFrame>) -> Option<()> {
         let layout = self.layout?;
@@ -77,8 +97,7 @@ impl Interpreter {
             && frames.len() < MAX_FRAMES
         {
             next = frame.follow(layout.frame.previous);
-            let is_entry = matches!(layout.chain, Chain::EntryFrames { .. })
-                && frame.field::<u8>(layout.frame.owner) >= OWNED_BY_INTERPRETER;
+            let is_entry = is_entry(layout, frame);
             if !is_entry {
                 frames.extend(self.running(layout, frame));
             }
@@ -121,6 +140,7 @@ impl Interpreter {
     }
 
     /// `None` for a frame that the interpreter itself hides, because its function has not begun.
+    #[inline]
     fn running(&self, layout: &'static Layout, frame: Pointer) -> Option<PythonFrame> {
         // From 3.14, the low bits of the reference are tags.
         let code = Pointer(frame.follow(layout.frame.code)?.0 & !3);
@@ -139,6 +159,12 @@ impl Interpreter {
         };
         Some(PythonFrame { layout, code, offset: offset as usize, anchor: u64::MAX })
     }
+}
+
+#[inline]
+fn is_entry(layout: &Layout, frame: Pointer) -> bool {
+    matches!(layout.chain, Chain::EntryFrames { .. })
+        && frame.field::<u8>(layout.frame.owner) >= OWNED_BY_INTERPRETER
 }
 
 fn bytecode(layout: &Layout, frame: Pointer, code: Pointer) -> usize {
