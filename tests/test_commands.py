@@ -163,7 +163,8 @@ def test_users_text_stays_text_on_the_page_and_in_the_terminal(lab):
     """)
     assert lab.gputrace("report", run.directory, "-o", "page.html").succeeded().out == ""
     page = html5lib.parse((lab.path / "page.html").read_text(), namespaceHTMLElements=False)
-    assert {element.tag for element in page.iter()}.isdisjoint({"script", "img", "b", "link"})
+    assert {element.tag for element in page.iter()}.isdisjoint({"img", "iframe"})
+    assert len(page.findall(".//script")) == 2
     text = "".join(page.find(".//article").itertext())
     for part in ["8.00 MiB", "[<script>alert(1)</script> (call) xxx", "<img src=x", "<b>"]:
         assert part in text

@@ -1,31 +1,81 @@
-//! One page that needs no network and no script.
+//! One page that needs no network. Its verdict is plain HTML, and its script draws the other views.
+
+mod assets;
+mod data;
+mod findings;
+mod processes;
+mod stacks;
+mod tests;
+
+use std::io::Write;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
-use super::{headline, place};
-use crate::report::{Frame, Report};
-use crate::units::Bytes;
+use super::{headline, place, plain};
+use crate::report::{Finding, Frame, Kind, Report};
+use crate::units::{Bytes, count};
+
+/// Of each group, as many findings as are written out in HTML. The script lists the rest.
+const WRITTEN: usize = 20;
 
 pub fn render(report: &Report) -> Result<String> {
-    let mut templates = Environment::new();
-    templates.add_filter("size", |bytes: i64| {
-        format!("{}{}", if bytes < 0 { "-" } else { "" }, Bytes(bytes.unsigned_abs()))
-    });
-    templates.add_filter("place", |Serde(frame): Serde<Frame>| place(&frame));
-    let labels: Vec<_> = report
-        .devices
-        .iter()
-        .map(|device| (device.uuid.clone(), report.label(&device.uuid)))
-        .collect();
-    templates.add_filter("gpu", move |uuid: Value| {
-        labels
-            .iter()
-            .find(|(known, _)| Some(known.as_str()) == uuid.as_str())
-            .map_or("host".to_owned(), |(_, label)| label.clone())
-    });
-    let values = context! { report => Value::from(Serde(report)), headline => headline(report) };
+    let group = |is_member: fn(&Finding) -> bool| {
+        let members = (1..).zip(&report.findings).filter(|(_, finding)| is_member(finding));
+        let first = members.clone().take(WRITTEN).map(|(number, finding)| {
+            context! { number, tone => findings::tone(finding), finding => Value::from(Serde(finding)) }
+        });
+        context! { first => first.collect::<Vec<_>>(), more => members.count().saturating_sub(WRITTEN) }
+    };
+    let values = context! {
+        headline => headline(report),
+        verdict => Value::from(Serde(report.verdict)),
+        urgent => group(|finding| finding.urgent),
+        listed => group(|finding| !finding.urgent),
+        unseen => group(|finding| finding.kind == Kind::Blind || finding.reason == "opaque-pool"),
+        notes => report.notes.clone(),
+        devices => Value::from(Serde(&report.devices)),
+        hosts => report.has_several_hosts().then(|| Value::from(Serde(&report.runs))),
+        has_memory => has_memory(report),
+        has_tests => !report.tests.is_empty(),
+        has_engines => !report.engines.is_empty(),
+        style => Value::from_safe_string(assets::style()),
+        script => Value::from_safe_string(assets::script()),
+        data => Value::from_safe_string(packed(report)?),
+    };
     // The name's ending turns escaping on.
-    Ok(templates.render_named_str("report.html", include_str!("report.html"), values)?)
+    Ok(templates().render_named_str("report.html", include_str!("report.html"), values)?)
+}
+
+fn has_memory(report: &Report) -> bool {
+    report.devices.iter().any(|device| device.peak_bytes > Bytes::ZERO)
+        || report.findings.iter().any(|finding| finding.oom.is_some())
+}
+
+fn templates() -> Environment<'static> {
+    let mut templates = Environment::new();
+    templates.add_filter("size", |bytes: i128| {
+        let size = Bytes(bytes.unsigned_abs().try_into().unwrap_or(u64::MAX));
+        format!("{}{size}", if bytes < 0 { "-" } else { "" })
+    });
+    templates.add_filter("count_of", |number: u64, noun: &str| count(number, noun));
+    templates.add_filter("place", |Serde(frame): Serde<Frame>| place(&frame));
+    templates.set_formatter(|out, state, value| match value.as_str() {
+        Some(text) if !value.is_safe() => {
+            minijinja::escape_formatter(out, state, &plain(text).into())
+        }
+        _ => minijinja::escape_formatter(out, state, value),
+    });
+    templates
+}
+
+/// Base64 has no character that could end the element that holds it.
+fn packed(report: &Report) -> Result<String> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::new(2));
+    gzip.write_all(&serde_json::to_vec(&data::Data::of(report))?)?;
+    Ok(BASE64_STANDARD.encode(gzip.finish()?))
 }

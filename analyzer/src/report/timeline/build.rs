@@ -97,6 +97,7 @@ impl Builder<'_> {
                 to: stay.freed.map(|freed| self.seconds(freed)),
                 bytes: stay.bytes,
                 is_tensor: stay.is_tensor,
+                is_segment: stay.is_segment,
                 process,
                 interval: places.interval(stay.span),
                 origin,
@@ -135,6 +136,7 @@ impl Builder<'_> {
             failures: failures.collect(),
             holdings,
             resolution_seconds: card.allocated.resolution_nanos() as f64 / 1e9,
+            tensor_resolution_seconds: card.tensors.resolution_nanos() as f64 / 1e9,
         }
     }
 

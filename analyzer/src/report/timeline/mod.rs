@@ -2,6 +2,8 @@
 
 mod build;
 
+use serde::Serialize;
+
 use super::Origin;
 use crate::units::Bytes;
 
@@ -38,7 +40,7 @@ pub struct Lifetime {
     pub to: Option<f64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Interval {
     pub kind: IntervalKind,
     pub name: String,
@@ -52,7 +54,8 @@ pub struct Interval {
     pub failed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum IntervalKind {
     Test,
     /// A span of the Python API.
@@ -75,6 +78,7 @@ pub struct Card {
     pub holdings: Vec<Holding>,
     /// Within so short a time, only the highest and lowest sums of the series are kept.
     pub resolution_seconds: f64,
+    pub tensor_resolution_seconds: f64,
 }
 
 /// One process on one card. The sum of a card's series reaches each of the card's peaks.
@@ -90,7 +94,7 @@ pub struct Series {
 }
 
 /// An allocation that ran out of memory for good.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Failure {
     pub at: f64,
     pub bytes: Bytes,
@@ -99,12 +103,14 @@ pub struct Failure {
     pub interval: Option<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Holding {
     pub from: f64,
     pub to: Option<f64>,
     pub bytes: Bytes,
     pub is_tensor: bool,
+    /// PyTorch took it from the driver, and any tensors within it are holdings too.
+    pub is_segment: bool,
     /// Among the `lifetimes`, the `intervals` and the `origins`.
     pub process: usize,
     pub interval: Option<usize>,

@@ -9,7 +9,7 @@ use gputrace_format::Time;
 use crate::units::Bytes;
 
 /// A chart is thinned to half of this when it has so many changes.
-const MAX_CHANGES: usize = 1 << 16;
+const MAX_CHANGES: usize = 1 << 15;
 /// Pins past these would leave no room for the rest.
 const MAX_PINS: usize = 1 << 10;
 const FIRST_WIDTH_NANOS: u64 = 1 << 10;

@@ -1,0 +1,152 @@
+// One card's chart: its processes stacked, under its capacity.
+
+import { size, unitOf } from "../format.js";
+import { drawBands, drawLabel } from "./bands.js";
+import { layersOf } from "./layer.js";
+import { penFor, plotWidth, stroke, write } from "./paint.js";
+
+const HEADROOM = 20;
+const FOOT = 7;
+// Test boundaries closer than this, on average, would be a grey wash.
+const BOUNDARY_PIXELS = 7;
+
+function drawGrid({ pen, width, top, y }) {
+  const [scale, unit] = unitOf(top / 2);
+  const rough = top / scale / (y(0) > 150 ? 5 : 4);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = Math.max(1, power * [1, 2, 5, 10].find((times) => power * times >= rough));
+  for (let value = 0; value * scale <= top; value += step) {
+    const level = Math.round(y(value * scale)) + 0.5;
+    stroke(
+      pen,
+      [
+        [0, level],
+        [width, level],
+      ],
+      "line",
+    );
+    write(pen, value ? `${value} ${unit}` : "0", -6, level, "dim", "right");
+  }
+}
+
+function drawLine({ pen, width, y, view }, layer, name, style) {
+  if (layer.peak === 0) return;
+  const points = layer.columns(view.from, view.to, width).flatMap((column) => {
+    const level = y(layer.totals[column.instant]);
+    return [
+      [column.x, level],
+      [column.x + column.width, level],
+    ];
+  });
+  stroke(pen, points, name, style);
+}
+
+function drawBoundaries({ pen, width, x, y }, tests) {
+  if (tests.length * BOUNDARY_PIXELS > width) return;
+  const edges = new Set(
+    tests.flatMap(({ from, to }) => [x(from), x(to ?? Infinity)].map(Math.round)),
+  );
+  for (const edge of edges) {
+    if (edge >= 0 && edge <= width)
+      stroke(
+        pen,
+        [
+          [edge + 0.5, 0],
+          [edge + 0.5, y(0)],
+        ],
+        "boundary",
+      );
+  }
+}
+
+/** A stalk as tall as the request stands on what was held, under a cross. */
+function drawFailures({ pen, width, x, y }, card) {
+  const drawn = new Set();
+  for (const { at, bytes } of card.failures) {
+    const place = Math.round(x(at));
+    if (place < 0 || place > width || drawn.has(place)) continue;
+    drawn.add(place);
+    const { allocated, cached, used } = layersOf(card);
+    const held = Math.max(allocated.totalAt(at) + cached.totalAt(at), used.totalAt(at));
+    const tip = Math.max(y(held + bytes), 7);
+    stroke(
+      pen,
+      [
+        [place, Math.max(y(held), 7)],
+        [place, tip],
+      ],
+      "bad",
+      { width: 1.5 },
+    );
+    stroke(
+      pen,
+      [
+        [place - 4, tip - 4],
+        [place + 4, tip + 4],
+      ],
+      "bad",
+      { width: 2 },
+    );
+    stroke(
+      pen,
+      [
+        [place - 4, tip + 4],
+        [place + 4, tip - 4],
+      ],
+      "bad",
+      { width: 2 },
+    );
+  }
+}
+
+function drawCapacity({ pen, width, top, y }, { total_bytes: total }) {
+  if (total === 0) return;
+  const text = `capacity ${size(total)}`;
+  if (total > top) {
+    write(pen, `↑ ${text}, above this scale`, 4, 9, "dim");
+    return;
+  }
+  stroke(
+    pen,
+    [
+      [0, y(total)],
+      [width, y(total)],
+    ],
+    "text",
+    { dash: [7, 4], width: 1.5 },
+  );
+  write(pen, text, 4, y(total) - 9, "text");
+}
+
+/** The most that any of the card's layers reaches. */
+export function highest(card, { from, to }) {
+  const peak = (layer) => layer.totals[layer.peakWithin(from, to)];
+  const { allocated, cached, used } = layersOf(card);
+  return Math.max(peak(allocated) + peak(cached), peak(used));
+}
+
+/** `tests` are the intervals in view. */
+export function drawChart(canvas, card, view, tests) {
+  const [pen, width] = [penFor(canvas), plotWidth(canvas)];
+  const layers = layersOf(card);
+  const allocated = layers.allocated.totals[layers.allocated.peakWithin(view.from, view.to)];
+  // Managed memory can pass the card's capacity.
+  const top = (view.fits ? highest(card, view) : Math.max(card.total_bytes, allocated)) || 1024;
+  const floor = canvas.clientHeight - FOOT;
+  const plot = {
+    pen,
+    width,
+    top,
+    view,
+    x: (time) => ((time - view.from) / (view.to - view.from)) * width,
+    y: (bytes) => floor - (bytes / top) * (floor - HEADROOM),
+  };
+  drawGrid(plot);
+  const labels = drawBands(plot, card);
+  drawBoundaries(plot, tests);
+  drawLine(plot, layers.used, "sampled", { width: 1.25 });
+  drawLine(plot, layers.tensors, "text", { dash: [2, 2], width: 1.25 });
+  for (const [series, box] of labels) drawLabel(plot, series, box);
+  drawCapacity(plot, card);
+  drawFailures(plot, card);
+}
