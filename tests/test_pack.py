@@ -139,6 +139,7 @@ def test_a_run_that_is_going_and_then_killed_is_packed_without_a_false_leak(lab)
     reports = [report(lab, name) for name in names]
     assert 20 <= len(reports[0].tests) < len(reports[-1].tests)
     assert all(found.verdict != "findings" for found in reports)
+    assert any(b'"until":null' not in unpacked(name) for name in names)
     assert report(lab, pack(lab, "run")) == report(lab, "run")
 
 

@@ -1,4 +1,4 @@
-//! The reader on damaged and hostile files. `tests/test_pack_damage.py` goes on from here to a verdict.
+//! The reader on damaged and hostile files. `tests/test_pack_damage.py` goes on to a verdict.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};

@@ -88,17 +88,22 @@ impl Logs {
                 (Some(LOG_EXTENSION), _) if path.is_file() => {
                     match Reader::open(Chunks::new(path.clone())) {
                         Ok(mut reader) => {
-                            let next = reader.read().ok();
-                            if let Some((_, Record::Start(start))) = &next {
-                                self.boots.insert(start.boot_id.clone());
-                                if *self.boot.get_or_insert_with(|| start.boot_id.clone())
-                                    != start.boot_id
-                                {
-                                    continue;
-                                }
+                            // A log gets its name only once its first record is in it.
+                            let Ok((time, Record::Start(start))) = reader.read() else {
+                                let cause = "its first record is damaged";
+                                ledger.apply(Event::Unreadable(format!(
+                                    "{shown} was skipped because {cause}"
+                                )));
+                                continue;
+                            };
+                            self.boots.insert(start.boot_id.clone());
+                            if *self.boot.get_or_insert_with(|| start.boot_id.clone())
+                                == start.boot_id
+                            {
+                                let next = Some((time, Record::Start(start)));
+                                let log = Log { reader, writer, next, is_live: true };
+                                self.open.insert(self.seen.len().into(), log);
                             }
-                            let log = Log { reader, writer, next, is_live: true };
-                            self.open.insert(self.seen.len().into(), log);
                         }
                         Err(cause @ OpenError::Newer { .. }) => {
                             bail!("cannot read {}: {cause}", path.display())

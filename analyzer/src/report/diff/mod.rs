@@ -9,7 +9,8 @@ use super::Verdict;
 use crate::units::Bytes;
 pub use compare::Tolerance;
 
-/// What changed from one run to another. Each list has its regressions first, then the largest changes.
+/// What changed from one run to another. Each list has its regressions first, and then the largest
+/// changes.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(title = "gputrace diff")]
 pub struct Diff {
@@ -28,11 +29,12 @@ pub struct Diff {
     pub common_tests: usize,
     /// Each leak that fails in either run, or would without a baseline.
     pub leaks: Vec<Leak>,
-    /// The peak of the fullest card, if it changed. It is a regression only where there are no tests.
+    /// The peak of the fullest card, if it changed. It is a regression only with no tests.
     pub peak: Option<Change>,
     /// The tests of both runs whose `peak_bytes` changed.
     pub tests: Vec<TestPeak>,
-    /// The sites whose `bytes_at_peak` changed, in the process that had the most. None is a regression.
+    /// The sites whose `bytes_at_peak` changed, in the process that had the most. None is a
+    /// regression.
     pub sites: Vec<SitePeak>,
     /// Limits of this comparison.
     pub notes: Vec<String>,
