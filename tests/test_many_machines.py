@@ -131,27 +131,28 @@ def test_duckdb_reads_the_tables_and_their_sums_equal_the_reports(lab):
     both = report(lab, *runs)
 
     def ask(columns, table, rest=""):
-        return duckdb.sql(f"select {columns} from '{lab.path}/tables/*/{table}.parquet' {rest}")
+        files = f"{lab.path}/tables/*/{table}.parquet"
+        return duckdb.sql(f"select {columns} from '{files}' {rest}").fetchall()
 
     sums = [(4, sum(t.peak_bytes for t in both.tests), sum(t.leaked_bytes for t in both.tests))]
-    assert ask("count(*), sum(peak_bytes), sum(leaked_bytes)", "tests").fetchall() == sums
+    assert ask("count(*), sum(peak_bytes), sum(leaked_bytes)", "tests") == sums
     assert sums[0][2] == 5 * GIB
     after = sum(on.after_bytes for test in both.tests for on in test.devices)
-    assert ask("sum(after_bytes), count(card_peak_bytes)", "test_devices").fetchone() == (after, 0)
+    assert ask("sum(after_bytes), count(card_peak_bytes)", "test_devices") == [(after, 0)]
     everything = [(len(both.findings), sum(finding.bytes for finding in both.findings))]
-    assert ask("count(*), sum(bytes)", "findings").fetchall() == everything
-    assert ask("host, test, function", "findings", "where fails order by bytes").fetchall() == [
+    assert ask("count(*), sum(bytes)", "findings") == everything
+    assert ask("host, test, function", "findings", "where fails order by bytes") == [
         (host, "test_suite.py::test_leaks", "attempt") for host in ("alpha", "beta")
     ]
-    assert ask("layer, sum(held_bytes)", "allocations", "group by 1 order by 1").fetchall() == [
+    assert ask("layer, sum(held_bytes)", "allocations", "group by 1 order by 1") == [
         ("driver", sum(process.held_bytes for process in both.processes)),
         ("pinned-host", 2 * MIB),
     ]
-    began = only(ask("min(epoch(began))", "tests").fetchone())
+    began = only(ask("min(epoch(began))", "tests"))[0]
     assert began == pytest.approx(both.runs[0].began_unix_seconds, abs=0.001)
 
     idle = lab.python("alloc(MIB)")
     lab.gputrace("report", idle.directory, "--format=parquet", "-o", "tables/second").succeeded()
-    assert ask("count(*)", "tests").fetchall() == [(4,)]
+    assert ask("count(*)", "tests") == [(4,)]
     refused = lab.gputrace("report", *runs, "--format=parquet")
     assert (refused.status, "-o FOLDER" in refused.err) == (2, True)

@@ -89,7 +89,7 @@ try:
     ray.init(address=cluster.address, runtime_env=env, _node_ip_address="127.0.0.1")
     engines = [Engine.options(resources={name: 1}).remote() for name in "ab"]
     first, second = ray.get([engine.start.remote(5 + n) for n, engine in enumerate(engines)])
-    ray.kill(engines[1])
+    os.kill(second[0], 9)
     while os.path.exists(f"/proc/{second[0]}/fd/0"):
         time.sleep(0.05)
     gputrace.ray.gather("all")

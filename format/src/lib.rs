@@ -29,7 +29,7 @@ pub use layout::VERSION;
 pub use memory::{
     Binding, Key, Kind, Memory, OUT_OF_MEMORY, Ordinal, Origin, Overhead, Place, PoolId, Target,
 };
-pub use observation::{Card, CardSample, Holder, Observation, Relation};
+pub use observation::{Card, CardSample, Holder, Loss, Observation, Relation};
 pub use process::{Ancestor, Domain, ProcessKey, Start};
 pub use reader::{Damage, Ending, OpenError, Reader};
 pub use record::{Boundary, Device, Driver, KvCall, Phase, Record, Unseen};

@@ -17,6 +17,16 @@ pub enum Observation {
     CommandEnded(ProcessKey),
     /// The run is over. A collector's log without this was cut off, or is still growing.
     Finished,
+    /// From the run's launcher, in a log of its own: what it found to be missing at the end.
+    Lost(Loss),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Loss {
+    /// It ended, or stopped answering.
+    Collector,
+    /// It was deleted, and may have been made again.
+    Folder,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

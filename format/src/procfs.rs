@@ -42,17 +42,18 @@ pub fn read<'a>(path: &str, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
 
 /// `None` if `/proc` is missing, or belongs to another pid namespace.
 pub fn own_stat() -> Option<Stat> {
-    stat_at("/proc/self/stat").ok().filter(|stat| stat.key.pid == own_pid())
+    stat_of("self", own_pid()).ok()
 }
 
 pub fn stat(pid: u32) -> Result<Stat> {
-    let mut path = ArrayString::<32>::new();
-    let _ = write!(path, "/proc/{pid}/stat");
-    stat_at(&path)
+    stat_of(pid, pid)
 }
 
-fn stat_at(path: &str) -> Result<Stat> {
-    parse(read(path, &mut [0; 1024])?).ok_or(Errno::INVAL)
+/// The main thread's file, since qemu makes up the process's own, with another start time.
+fn stat_of(process: impl std::fmt::Display, pid: u32) -> Result<Stat> {
+    let mut path = ArrayString::<48>::new();
+    let _ = write!(path, "/proc/{process}/task/{pid}/stat");
+    parse(read(&path, &mut [0; 1024])?).ok_or(Errno::INVAL)
 }
 
 fn parse(line: &[u8]) -> Option<Stat> {

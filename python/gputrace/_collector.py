@@ -37,6 +37,7 @@ class Collector:
         self.trouble: str | None = joined["trouble"]
         self._wait: float = joined["wait"]
         self._socket: str | None = joined["socket"]
+        self._had_link, self._has_lost_link = self._socket is not None, False
         Collector.current = self
 
     @classmethod
@@ -98,13 +99,14 @@ class Collector:
             mark("judge")
             self.ask("settle")
         mark("session_end")
-        self.ask("leave")
+        self._has_lost_link = self.ask("leave") is None and self._had_link
         Collector.current = None
 
     def conclude(self) -> tuple[str, bool]:
         """Writes the page. Gives the summary, and whether a finding fails."""
         try:
-            answer = _binary.call("internal", "conclude", _shim.DIRECTORY, str(getpid()))
+            lost = ["--lost-collector"] if self._has_lost_link else []
+            answer = _binary.call("internal", "conclude", _shim.DIRECTORY, str(getpid()), *lost)
         except _binary.GputraceError as cause:
             return f"gputrace: no report: {cause}\n", False
         return answer["summary"], answer["fails"]

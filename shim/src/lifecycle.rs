@@ -32,10 +32,15 @@ extern "C" fn on_load() {
     unsafe {
         libc::pthread_atfork(
             Some(fork_gate::before_fork),
-            Some(fork_gate::after_fork_in_parent),
+            Some(after_fork_in_parent),
             Some(after_fork_in_child),
         )
     };
+}
+
+extern "C" fn after_fork_in_parent() {
+    fork_gate::after_fork_in_parent();
+    Process::existing().inspect(|process| process.note_fork());
 }
 
 extern "C" fn after_fork_in_child() {

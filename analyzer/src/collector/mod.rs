@@ -8,6 +8,7 @@ mod answers;
 pub mod client;
 mod ends;
 pub mod nvml;
+mod own_log;
 mod relations;
 mod sampler;
 mod server;
@@ -15,5 +16,6 @@ mod socket;
 
 pub use answers::Request;
 pub use ends::Ends;
+pub use own_log::record_losses;
 pub use relations::{Members, Relations};
 pub use server::serve;

@@ -6,21 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use gputrace_format::run_directory::{COLLECTOR_PREFIX, LOG_EXTENSION};
-use gputrace_format::{Domain, Observation, Record, Start, Time, Writer, procfs};
+use anyhow::Result;
+use gputrace_format::{Domain, Observation, Record, Time, Writer, procfs};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::ends::Ends;
 use super::relations::{Members, Relations};
 use super::sampler::Sampler;
-use super::{Request, socket};
-use crate::handle::key_of;
+use super::{Request, own_log, socket};
 use crate::ledger::{Ledger, ProcessId};
 use crate::rules::Policies;
 use crate::run::Logs;
 
-const LOG_LIMIT: usize = 1 << 30;
 const TICK: Duration = Duration::from_millis(50);
 /// The tick, and the time between censuses, while somebody waits.
 const QUICK_TICK: Duration = Duration::from_millis(10);
@@ -124,16 +121,9 @@ impl Connection {
 
 impl Collector {
     fn new(directory: &Path) -> Result<Self> {
-        let key = key_of(procfs::own_pid());
-        let start = Start { key, born: Time::now(), ..procfs::describe_machine() };
-        let domain = start.domain;
+        let (start, log) = own_log::create(directory)?;
+        let (domain, log) = (start.domain, Arc::new(log));
         let logs = Logs::new(directory).of_boot(&start.boot_id);
-        let path = directory
-            .join(format!("{COLLECTOR_PREFIX}{}-{}.{LOG_EXTENSION}", key.pid, start.born.0));
-        let log = Arc::new(
-            Writer::create(&path, LOG_LIMIT, &Record::Start(Box::new(start)))
-                .context("cannot create the log")?,
-        );
         let members = Arc::<Mutex<Members>>::default();
         let sampler =
             Sampler::start(log.clone(), Relations::new(directory.to_owned(), members.clone()));

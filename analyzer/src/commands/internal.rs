@@ -35,7 +35,12 @@ pub enum Command {
     /// The collector itself, which listens on its standard input.
     Collect { directory: PathBuf },
     /// Writes the page, and sums up the owner's tests.
-    Conclude { directory: PathBuf, owner: u32 },
+    Conclude {
+        directory: PathBuf,
+        owner: u32,
+        #[arg(long)]
+        lost_collector: bool,
+    },
     Size {
         #[arg(allow_hyphen_values = true)]
         text: String,
@@ -82,7 +87,8 @@ pub fn main(command: Command) -> Result<u8> {
             let listener = std::io::stdin().as_fd().try_clone_to_owned()?;
             return collector::serve(&directory, listener.into()).map(|()| 0);
         }
-        Command::Conclude { directory, owner } => {
+        Command::Conclude { directory, owner, lost_collector } => {
+            let _ = collector::record_losses(&directory, &settings_of(owner), !lost_collector);
             let report = report_of(&directory, Some(owner))?;
             let summary = render::text::summary(&report);
             std::fs::write(directory.join(PLUGIN_SUMMARY), &summary)?;
@@ -116,10 +122,14 @@ pub fn main(command: Command) -> Result<u8> {
     emit(&answer.to_string(), None).map(|()| 0)
 }
 
+fn settings_of(owner: u32) -> String {
+    format!("settings-{owner}.json")
+}
+
 /// Bad settings are the user's to mend. Any other trouble is ours, and the tests go on.
 fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
     crate::run::prune(directory, settings.keep);
-    let name = format!("settings-{owner}.json");
+    let name = settings_of(owner);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Into::into);
     let stored = made.and_then(|()| store_settings(directory, &name, settings));
     let is_recording = stored.is_ok();

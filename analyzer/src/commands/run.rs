@@ -14,6 +14,7 @@ use super::internal::PLUGIN_SUMMARY;
 use super::signals::{Forwarder, Interim, end_like};
 use super::{report, report_of, tell};
 use crate::collector::client::Client;
+use crate::collector::record_losses;
 use crate::run::{RUN_SETTINGS, has_logs, store_settings};
 use crate::settings::{Settings, variable_of};
 use crate::simulate::Cards;
@@ -89,8 +90,9 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         Err(cause) => return Ok(could_not_start(&arguments.command[0], &cause)),
     };
     if prepared.is_ok() {
-        // The report says so if the collector has died.
-        let _ = collector.map(|collector| collector.leave(std::process::id(), settings.wait));
+        let left = collector.map(|collector| collector.leave(std::process::id(), settings.wait));
+        // If this cannot be written, nor can the report, which says so.
+        let _ = record_losses(&directory, RUN_SETTINGS, left.is_none_or(|left| left.is_ok()));
         drop(interim);
         tell(
             &conclude(&directory)

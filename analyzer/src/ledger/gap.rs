@@ -1,6 +1,8 @@
 //! What the trace does not show.
 
-use gputrace_format::{Damage, Unseen};
+use std::time::Duration;
+
+use gputrace_format::{Damage, Loss, Unseen};
 
 use super::{Ledger, ProcessId};
 
@@ -14,6 +16,9 @@ pub enum Gap {
     Unseen(Unseen),
     /// A mark that this version cannot read.
     Mark,
+    Lost(Loss),
+    /// The collector did not run for that long.
+    Lapse(Duration),
 }
 
 impl Ledger {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gputrace_format::{Census, Ending, Start};
+use gputrace_format::{Census, Ending, Start, Time};
 
 use super::ids::BlockId;
 use super::{Gap, Identity, Ledger, Process, ProcessId};
@@ -105,6 +105,12 @@ impl Ledger {
             self.processes[id].references = Default::default();
             self.blocks.all.retain(|_, block| !block.settled || block.facts.process != id);
         }
+    }
+
+    /// When that process's log broke off, if it did.
+    pub fn lost_at(&self, identity: Identity) -> Option<Time> {
+        let process = &self.processes[*self.by_identity.get(&identity)?];
+        process.ended.filter(|_| process.lost)
     }
 
     pub fn living(&self) -> impl Iterator<Item = (ProcessId, &Process)> {

@@ -6,11 +6,14 @@ use std::time::Duration;
 use gputrace_format::{CardSample, Holder, Observation, Relation, Time};
 
 use super::kin::Manner;
-use super::{DeviceId, Ledger, ProcessId, SpanId};
+use super::{DeviceId, Gap, Ledger, ProcessId, SpanId};
 use crate::units::Bytes;
 
 /// A call's effect on the card and its record are this far apart at most, as a rule.
 const QUIET: Duration = Duration::from_millis(100);
+
+/// Samples begin five times a second. NVML may be slow, but no rest between two is this long.
+const LAPSE: Duration = Duration::from_secs(10);
 
 /// `used = traced + overhead + foreign + unexplained`, for one card at one time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +47,8 @@ pub struct Watch {
     pub returns: BTreeMap<(ProcessId, DeviceId), Return>,
     /// When the latest sample began.
     pub sampled: Time,
+    /// When each collector's latest sample ended.
+    resting: BTreeMap<ProcessId, Time>,
     /// Each living process's overhead in the sample before, and when that began.
     earlier: BTreeMap<(ProcessId, DeviceId), (Time, Bytes)>,
 }
@@ -89,7 +94,9 @@ impl Watch {
 impl Ledger {
     pub(super) fn observation(&mut self, collector: ProcessId, observation: Observation) {
         self.processes[collector].is_collector = true;
-        self.watch.collectors.entry(collector).or_default();
+        if !matches!(observation, Observation::Lost(_)) {
+            self.watch.collectors.entry(collector).or_default();
+        }
         match observation {
             Observation::Cards { cards, simulated } => {
                 self.simulated |= simulated;
@@ -97,6 +104,11 @@ impl Ledger {
                 self.watch.nvml_error = cards.err();
             }
             Observation::Sample { began, cards } => {
+                let rest =
+                    self.watch.resting.insert(collector, self.now).map(|since| began.since(since));
+                if let Some(lapse) = rest.filter(|rest| *rest > LAPSE) {
+                    self.note_gap(collector, Gap::Lapse(lapse));
+                }
                 self.watch.sampled = self.watch.sampled.max(began);
                 cards.iter().for_each(|card| self.reconcile(collector, began, card));
             }
@@ -109,6 +121,7 @@ impl Ledger {
                 let launcher = (self.processes[collector].start.domain, key);
                 self.end_run(|process| process.line().any(|identity| identity == launcher));
             }
+            Observation::Lost(loss) => self.note_gap(collector, Gap::Lost(loss)),
             Observation::Finished => {
                 self.watch.collectors.insert(collector, true);
                 let domain = self.processes[collector].start.domain;

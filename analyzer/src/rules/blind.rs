@@ -1,6 +1,6 @@
 //! What was not seen. Any of these keeps a run from being called clean.
 
-use gputrace_format::Unseen;
+use gputrace_format::{Loss, Unseen};
 
 use super::{Finding, Reason};
 use crate::ledger::{Gap, Ledger, SpanKind};
@@ -8,6 +8,8 @@ use crate::settings::Settings;
 use crate::units::{Bytes, count};
 
 const UPGRADE: &str = "upgrade gputrace";
+const SPARE: &str =
+    "keep whatever signals processes by name, or frees host memory, away from gputrace";
 
 pub fn blind(sentence: String, fix: &str) -> Finding {
     Finding { words: Some((sentence, fix.to_owned())), ..Finding::new(Reason::Unseen) }
@@ -107,6 +109,23 @@ fn of_gap(who: &str, gap: &Gap) -> Finding {
                 "The tensors of {who} filled their share of its log, so from then on its pool is opaque."
             ),
             "split the run, or set GPUTRACE_TENSOR_MIB=0 to trace at the driver only",
+        ),
+        Gap::Lost(Loss::Collector) => blind(
+            "The collector ended or stopped answering, so the cards were not sampled from then on."
+                .to_owned(),
+            SPARE,
+        ),
+        Gap::Lapse(lapse) => blind(
+            format!(
+                "The collector stood still, so the cards were not sampled for {} s.",
+                lapse.as_secs()
+            ),
+            SPARE,
+        ),
+        Gap::Lost(Loss::Folder) => blind(
+            "The run's folder was deleted while it ran, with all that had been recorded."
+                .to_owned(),
+            "name a folder that the tests do not clean, with --dir or GPUTRACE_DIR",
         ),
         Gap::Mark => blind(
             format!("{who} marked a boundary in a way that this gputrace cannot read."),

@@ -100,6 +100,10 @@ fn weigh<'a>(
     let span = &ledger.spans[id];
     let runner = &ledger.runners[span.runner];
     let case = Case { ledger, settings: policies.of(runner), runner, id, span, ended: span.ended? };
+    // Where a runner's log breaks off, its scopes only seem to end.
+    if ledger.lost_at(runner.identity).is_some_and(|lost| lost <= case.ended) {
+        return None;
+    }
     let item = |leftover: &'a Leftover| {
         let reason = match leftover.fate {
             // The gate's verdict stands, whatever is lost later.

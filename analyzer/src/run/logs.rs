@@ -115,7 +115,7 @@ impl Logs {
                 }
                 (Some(LOST_EXTENSION), Some((_, key))) => {
                     ledger.apply(Event::Unreadable(format!(
-                        "pid {} could not create its log",
+                        "the log of pid {} could not be created, or was deleted",
                         key.pid
                     )));
                 }

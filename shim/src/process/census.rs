@@ -62,6 +62,7 @@ impl Roll {
         if self.listed == Some(stamp) {
             return Ok(());
         }
+        log.note_if_deleted();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         for entry in Dir::new(rustix::fs::open(directory, flags, Mode::empty())?)? {

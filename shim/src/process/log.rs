@@ -1,8 +1,10 @@
 //! Creates this process's log in the run directory.
 
+use rustix::io::Errno;
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName};
 use gputrace_format::{Domain, ProcessKey, Start, Writer};
@@ -14,6 +16,7 @@ pub struct Log {
     pub writer: Writer,
     pub key: ProcessKey,
     pub domain: Domain,
+    path: PathBuf,
 }
 
 pub fn create() -> Option<Log> {
@@ -30,13 +33,31 @@ pub fn create() -> Option<Log> {
         .create(&settings.directory)
         .and_then(|()| Writer::join(&path, settings.cap, start));
     match created {
-        Ok(writer) => Some(Log { writer, key, domain }),
+        Ok(writer) => Some(Log { writer, key, domain, path }),
         Err(cause) => {
-            // An empty file needs neither a free block nor a free descriptor.
-            let lost = path.with_extension(LOST_EXTENSION);
-            let _ = rustix::fs::mknodat(CWD, lost, FileType::RegularFile, Mode::RUSR, 0);
+            mark_lost(&path);
             settings.complain(&cause);
             None
+        }
+    }
+}
+
+/// An empty file needs neither a free block nor a free descriptor.
+fn mark_lost(log: &Path) {
+    let _ = rustix::fs::mknodat(
+        CWD,
+        log.with_extension(LOST_EXTENSION),
+        FileType::RegularFile,
+        Mode::RUSR,
+        0,
+    );
+}
+
+impl Log {
+    /// A later process makes a deleted folder again, and what it then holds must not pass for the run.
+    pub fn note_if_deleted(&self) {
+        if rustix::fs::stat(&self.path).is_err_and(|cause| cause == Errno::NOENT) {
+            mark_lost(&self.path);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! All state that belongs to one process. A forked child starts with none.
 
 use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Mutex, OnceLock};
@@ -23,6 +24,7 @@ pub struct Process {
     log: OnceLock<Option<Log>>,
     roll: Mutex<Roll>,
     title: Title,
+    has_forked: AtomicBool,
     pub young: Young,
     pub stacks: stack::Shared,
     pub runner: pytest::Runner,
@@ -70,6 +72,10 @@ impl Process {
     fn own(pointer: *const Self) -> Option<&'static Self> {
         // SAFETY: null, or a box that is never freed.
         unsafe { pointer.as_ref() }.filter(|process| process.pid == own_pid())
+    }
+
+    pub fn note_fork(&self) {
+        self.has_forked.store(true, Release);
     }
 
     pub fn after_fork_in_child() {
@@ -129,7 +135,8 @@ impl Process {
     /// Call at exit. The first process of a run says who outlives it, and any says who inherits from it.
     pub fn record_survivors(&self) {
         let (Some(log), Ok(mut roll)) = (self.log(), self.roll.lock()) else { return };
-        let own = self.cuda.has_driver().then_some(log.key);
+        log.note_if_deleted();
+        let own = (self.has_forked.load(Acquire) && self.cuda.has_driver()).then_some(log.key);
         let heirs = heirs::find(log.domain, &own.into_iter().collect());
         if lineage::current().is_root() || !heirs.is_empty() {
             let mut census = roll.call(log).unwrap_or_default();
