@@ -1,5 +1,6 @@
 """The engine that outlived its test, as examples/leaked_engine plays it."""
 
+import math
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ from harness import GIB, ROOT
 from harness.lab import NO_PLUGIN, PYTEST, is_running, library, only, parse, wait_until
 
 LEAKED = round(56.03 * GIB)
+REQUEST = math.ceil(round(79.25 * GIB) * 0.7)
 
 
 @pytest.fixture
@@ -47,6 +49,20 @@ def test_the_report_names_the_test_the_process_the_bytes_and_the_line(lab, plugi
     ]
     assert (before.verdict, before.simulated) == ("findings", True)
     assert before.devices[0].uuid == leak.device
+
+    victims = [finding for finding in before.findings if finding.kind == "oom"]
+    assert [victim.bytes for victim in victims] == [REQUEST] + [round(6.13 * GIB)] * 15
+    for victim in victims:
+        first = victim.holders[0]
+        assert (first.test, first.pid, first.bytes) == (leak.test, leak.pid, LEAKED)
+        assert (victim.reason, victim.fails, victim.oom.would_have_fitted) == ("leak", False, True)
+    assert [victim.test for victim in leak.victims] == [victim.test for victim in victims]
+    assert (victims[0].test, victims[0].oom.call) == ("test_compose.py::test_argmax", None)
+    if not plugin:
+        failures, _, summary = traced.out.partition("= gputrace =")
+        assert failures.count("test_audio.py::test_smoke had left 56.03 GiB") == 16
+        assert "starved test_compose.py::test_argmax and 15 more: 22.22 GiB of 79.25" in summary
+        assert "OOM" not in summary
 
     wait_until(lambda: not is_running(leak.pid), "the engine to end")
     assert parse(lab.gputrace("report", "--format", "json").out) == before

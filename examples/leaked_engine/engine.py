@@ -20,7 +20,7 @@ class Engine:
 
     def __init__(self) -> None:
         pipe = subprocess.PIPE
-        command = [sys.executable, __file__]
+        command = [sys.executable, __file__, "--gpu-memory-utilization", str(UTILIZATION)]
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
         assert self.process.stdout is not None
         if (answer := self.process.stdout.readline().strip()) != "ready":

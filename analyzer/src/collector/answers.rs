@@ -10,11 +10,11 @@ use super::server::Collector;
 use crate::handle::key_of;
 use crate::ledger::{RawFrame, Runner, SpanId};
 use crate::live::{leftovers, reap};
-use crate::render;
 use crate::report::Builder;
 use crate::rules::{self, Reason};
 use crate::run::load_policies;
 use crate::units::Bytes;
+use crate::{engines, render};
 
 /// Past the wait by this much, an answer is given with whatever is known.
 const GRACE: Duration = Duration::from_secs(2);
@@ -40,6 +40,14 @@ pub enum Request {
         pid: u32,
         wait: bool,
         table: bool,
+    },
+    /// Is an engine's refusal to start among these lines of a failed test?
+    Complaint {
+        text: String,
+    },
+    /// Did the open test run out of memory, and why?
+    Victim {
+        pid: u32,
     },
     /// Answer once nothing under this process is left undecided.
     Settle {
@@ -88,6 +96,15 @@ impl Collector {
                 let builder = Builder::new(&self.ledger, &self.policies, &[]);
                 Some(json!({"targets": reap::targets(&builder, &abandoned)}))
             }),
+            Request::Complaint { ref text } => match engines::complaint_in(text) {
+                Some((family, fraction)) => {
+                    Some(json!({"engine": family.key(), "fraction": fraction}))
+                }
+                None => done,
+            },
+            Request::Victim { pid } => {
+                self.with_runner(pid, asked, |runner| Some(self.victim(runner)))
+            }
             Request::Settle { pid } => {
                 let root = (self.domain, key_of(pid));
                 let open =
@@ -142,6 +159,14 @@ impl Collector {
             runner.open.first().into_iter().flat_map(|test| ledger.pids_within(*test, process))
         });
         json!({"blocks": blocks.collect::<Vec<_>>(), "pids": pids.collect::<Vec<_>>()})
+    }
+
+    fn victim(&self, runner: &Runner) -> Value {
+        let Some(&test) = runner.open.first() else { return json!({}) };
+        let builder = Builder::new(&self.ledger, &self.policies, &[]);
+        let failures = rules::oom::find(&self.ledger, &self.policies, Some(test));
+        let failures: Vec<_> = failures.iter().map(|found| builder.finding(found)).collect();
+        json!({"section": render::gate::victim(&failures)})
     }
 
     /// Whether the span's verdict may still change, or a dead process's memory is on its way back.

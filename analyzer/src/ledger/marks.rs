@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::counted::Declared;
 use super::ids::RunnerId;
 use super::runner::Inside;
-use super::{Gap, Ledger, ProcessId, SpanKind};
+use super::{Gap, Ledger, ProcessId, Span, SpanId, SpanKind};
 use crate::units::Bytes;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +32,11 @@ pub enum Mark {
         key: String,
     },
     Failed,
+    /// The open test has failed with this engine's words for a refusal to start.
+    Refused {
+        engine: String,
+        fraction: Option<f64>,
+    },
     /// Without `bytes`, any leak is allowed.
     Allow {
         bytes: Option<Bytes>,
@@ -146,6 +151,9 @@ impl Ledger {
                 }
             }
             (Mark::Failed, Some(test)) => self.spans[test].failed = true,
+            (Mark::Refused { engine, fraction }, Some(test)) => {
+                self.note_complaint(test, engine, fraction)
+            }
             (Mark::Allow { bytes }, Some(test)) => {
                 self.spans[test].allowed = Some(bytes.unwrap_or(Bytes(u64::MAX)))
             }
@@ -183,12 +191,23 @@ impl Ledger {
             (Mark::End { .. }, _) => self.end_test(id, true),
             (
                 Mark::Failed
+                | Mark::Refused { .. }
                 | Mark::Allow { .. }
                 | Mark::Limit { .. }
                 | Mark::Keep { .. }
                 | Mark::Traceback { .. },
                 None,
             ) => {}
+        }
+    }
+
+    /// The test or fixture that a section lies in.
+    pub fn outermost(&self, id: SpanId) -> SpanId {
+        match &self.spans[id] {
+            Span { kind: SpanKind::Section { .. }, within: Some(outer), .. } => {
+                self.outermost(*outer)
+            }
+            _ => id,
         }
     }
 

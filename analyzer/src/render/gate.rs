@@ -24,3 +24,16 @@ pub fn render(failing: &[Finding], simulated: bool) -> String {
     lines.extend(simulated.then(|| "(on the simulated driver)".to_owned()));
     lines.join("\n")
 }
+
+/// The section for a test that ran out of memory: its last failure, and who caused that.
+pub fn victim(failures: &[Finding]) -> Option<String> {
+    let (last, earlier) = failures.split_last()?;
+    let mut lines = text::victim(last);
+    if !earlier.is_empty() {
+        lines.push(format!(
+            "and {} in this test; see the report",
+            count(earlier.len(), "earlier failure")
+        ));
+    }
+    Some(lines.join("\n"))
+}

@@ -1,9 +1,11 @@
 //! The report for a terminal, in full or as the summary at the end of a run.
 
+mod holders;
+
 use std::cmp::Reverse;
 
 use super::{headline, label, place, plain};
-use crate::report::{FailedCall, Finding, Kind, Process, Report};
+use crate::report::{Finding, Kind, Process, Report};
 use crate::units::{Bytes, count};
 
 const INDENT: &str = "      ";
@@ -15,6 +17,7 @@ const SITES: usize = 5;
 /// A finding in full. `callers` is how many of the user's frames to show above the site.
 pub fn finding(finding: &Finding, callers: usize) -> Vec<String> {
     let mut lines = finding.details.clone();
+    let victims = (!finding.victims.is_empty()).then(|| lines.pop()).flatten();
     if let Some(site) = &finding.origin.site {
         let many = if finding.allocations > 1 {
             format!(
@@ -27,13 +30,33 @@ pub fn finding(finding: &Finding, callers: usize) -> Vec<String> {
         } else {
             String::new()
         };
-        let verb = if finding.kind == Kind::PoolFull { "refused" } else { "allocated" };
+        let verb = if matches!(finding.kind, Kind::PoolFull | Kind::Oom) {
+            "refused"
+        } else {
+            "allocated"
+        };
         lines.push(format!("{verb} at {}{many}", place(site)));
         lines.extend(site.source.iter().map(|source| format!("    {source}")));
         let outer = finding.origin.stack.iter().skip_while(|frame| *frame != site).skip(1);
         let outer = outer.filter(|frame| frame.is_users && frame.source.is_some());
         lines.extend(outer.take(callers).map(|frame| format!("called from {}", place(frame))));
     }
+    lines.extend(holders::card(finding));
+    lines.extend(victims);
+    block(finding, lines)
+}
+
+/// An `oom` in a few lines, with its culprit and none of the other holders.
+pub fn victim(finding: &Finding) -> Vec<String> {
+    let culprit = finding.holders.iter().find(|holder| holder.is_culprit);
+    let culprit = culprit.map(|holder| holders::line(holder).trim_start().to_owned());
+    let mut lines = finding.details.clone();
+    lines.splice(lines.len().min(1)..lines.len().min(1), culprit);
+    block(finding, lines)
+}
+
+/// The lines between a finding's heading and its fix.
+fn block(finding: &Finding, mut lines: Vec<String>) -> Vec<String> {
     lines.extend(finding.fix.iter().map(|fix| format!("fix: {fix}")));
     let heading =
         if finding.kind == Kind::Leak && !finding.fails { "note" } else { label(finding.kind) };
@@ -93,7 +116,8 @@ pub fn render(report: &Report) -> String {
     let mut lines = vec![format!("gputrace: {}", headline(report))];
     urgent(report, usize::MAX, &mut lines);
     let sections = [
-        ("Allocations that ran out of memory", refusals(report)),
+        ("Out of memory, for the causes above", victims(report)),
+        ("Engines", engines(report)),
         ("Listed, not failing", listed(report)),
         ("Segments of PyTorch's cache that small tensors pin", fragments(report)),
         ("Cards", cards(report)),
@@ -116,29 +140,36 @@ fn capped(lines: impl Iterator<Item = String>, most: usize, indent: &str) -> Vec
     lines
 }
 
-fn refusals(report: &Report) -> Vec<String> {
-    let describe = |process: &Process, call: &FailedCall| {
-        let device =
-            call.calls.device.as_ref().map_or("the host".to_owned(), |uuid| report.label(uuid));
-        let test =
-            call.calls.test.as_ref().map(|test| format!(" during {test}")).unwrap_or_default();
-        format!("{} on {device}, by {} in pid {}{test}", call.bytes, call.call, process.pid)
-    };
-    let calls = report
-        .processes
+fn victims(report: &Report) -> Vec<String> {
+    let mut victims: Vec<_> = report
+        .findings
         .iter()
-        .flat_map(|process| process.failed_calls.iter().map(move |call| (process, call)));
-    capped(
-        calls
-            .filter(|(_, call)| call.out_of_memory && !call.retried)
-            .map(|(process, call)| describe(process, call)),
-        SITES,
-        "",
-    )
+        .filter(|finding| !finding.urgent)
+        .filter_map(|finding| Some((finding, finding.oom.as_ref()?)))
+        .collect();
+    victims.sort_by(|(_, a), (_, b)| a.seconds.total_cmp(&b.seconds));
+    let lines = victims.into_iter().map(|(finding, _)| {
+        format!("{} ({})", finding.message.trim_end_matches('.'), finding.reason)
+    });
+    capped(lines, LISTED, "")
+}
+
+fn engines(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for engine in report.engines.iter().take(SITES) {
+        lines.extend(super::engines::breakdown(report, engine));
+        lines.push(format!("  {}", engine.budget.advice));
+    }
+    if let Some(more @ 1..) = report.engines.len().checked_sub(SITES) {
+        lines.push(format!("and {more} more; `gputrace budget` shows them all"));
+    }
+    lines
 }
 
 fn listed(report: &Report) -> Vec<String> {
-    let lines = report.findings.iter().filter(|finding| !finding.urgent).map(|finding| {
+    let listed =
+        report.findings.iter().filter(|finding| !finding.urgent && finding.kind != Kind::Oom);
+    let lines = listed.map(|finding| {
         let site = finding
             .origin
             .site

@@ -6,7 +6,7 @@ use gputrace_format::{Card, procfs};
 
 use super::symbols::Symbols;
 use super::{Kind, Origin, Report, Test, Verdict};
-use crate::ledger::{Ledger, Process, ProcessId, Span, SpanId, SpanKind, StackRef};
+use crate::ledger::{Ledger, Process, ProcessId, SpanId, SpanKind, StackRef};
 use crate::rules::{self, Policies};
 use crate::units::{Bytes, count};
 
@@ -67,23 +67,13 @@ impl<'a> Builder<'a> {
         matches!(span.kind, SpanKind::Test | SpanKind::Section { .. }).then(|| span.name.clone())
     }
 
-    /// The test or fixture that a section lies in.
-    pub(super) fn outermost(&self, id: SpanId) -> SpanId {
-        match &self.ledger.spans[id] {
-            Span { kind: SpanKind::Section { .. }, within: Some(outer), .. } => {
-                self.outermost(*outer)
-            }
-            _ => id,
-        }
-    }
-
     /// A span as a sentence names it.
     pub fn owner_name(&self, id: SpanId) -> String {
         let span = &self.ledger.spans[id];
         match &span.kind {
             SpanKind::Fixture { scope } => format!("the {scope} fixture `{}`", span.name),
             SpanKind::Section { .. } if span.within.is_some() => {
-                format!("`{}` in {}", span.name, self.owner_name(self.outermost(id)))
+                format!("`{}` in {}", span.name, self.owner_name(self.ledger.outermost(id)))
             }
             _ if span.attempt > 1 => format!("{} (attempt {})", span.name, span.attempt),
             _ => span.name.clone(),

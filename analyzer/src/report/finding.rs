@@ -19,7 +19,7 @@ pub struct Finding {
     pub kind: Kind,
     pub reason: &'static str,
     pub fails: bool,
-    /// Whether a summary shows it in full. An `oom` that is listed under an urgent cause is not.
+    /// Whether a summary shows it in full. An `oom` among another finding's `victims` is not.
     pub urgent: bool,
     pub message: String,
     /// Who holds it and what became of it, a line each.
@@ -43,7 +43,8 @@ pub struct Finding {
     pub orphan: Option<Orphan>,
     /// For an `oom` on a card, its figures and its cause.
     pub oom: Option<Oom>,
-    /// The failures that its memory caused, the earliest first. A line of `details` sums them up.
+    /// The failures that its memory caused, or for an `oom`, the later ones with the same cause.
+    /// The earliest comes first, and the last line of `details` sums them up.
     pub victims: Vec<Victim>,
     #[serde(flatten)]
     pub origin: Origin,
@@ -82,7 +83,7 @@ pub struct FullPool {
 impl Builder<'_> {
     pub fn finding(&self, found: &rules::Finding) -> Finding {
         let span = found.span.map(|span| &self.ledger.spans[span]);
-        let test = found.span.and_then(|span| self.test_name(self.outermost(span)));
+        let test = found.span.and_then(|span| self.test_name(self.ledger.outermost(span)));
         let wide = span
             .filter(|span| matches!(span.kind, SpanKind::Fixture { .. }))
             .map(|span| span.name.clone());
@@ -103,15 +104,20 @@ impl Builder<'_> {
         });
         let mut holders: Vec<_> = holders.collect();
         holders.sort_by_key(|holder| Reverse(holder.bytes));
+        let oom = found.oom.as_deref();
+        holders.extend(
+            oom.iter().flat_map(|oom| &oom.tally.shares).map(|share| self.holder_of(share)),
+        );
         let words = wording::of(self, found);
+        let is_under_cause = oom.is_some_and(|oom| oom.is_under_cause);
         Finding {
             run: 0,
             kind: found.reason.kind(),
             reason: found.reason.name(),
             fails: found.reason.fails(),
-            urgent: found.reason.is_urgent(),
-            oom: None,
-            victims: Vec::new(),
+            urgent: (found.reason.is_urgent() && !is_under_cause) || !found.victims.is_empty(),
+            oom: oom.map(|oom| self.oom(oom)),
+            victims: found.victims.iter().map(|victim| self.victim(victim)).collect(),
             message: words.message,
             details: words.details,
             fix: words.fix,

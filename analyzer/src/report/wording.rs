@@ -1,6 +1,6 @@
 //! A finding in words: what happened, with the figures, and what to do next.
 
-use super::Builder;
+use super::{Builder, oom};
 use crate::ledger::{Blockage, ProcessId, SpanKind};
 use crate::rules::{Finding, GROWING, Reason};
 use crate::units::count;
@@ -16,6 +16,15 @@ pub struct Words {
 const NAMED: usize = 3;
 
 pub fn of(builder: &Builder, found: &Finding) -> Words {
+    let mut words = of_itself(builder, found);
+    words.details.extend(oom::wording::of_victims(builder, &found.victims, found.oom.is_some()));
+    words
+}
+
+fn of_itself(builder: &Builder, found: &Finding) -> Words {
+    if let Some(diagnosis) = &found.oom {
+        return oom::wording::of(builder, diagnosis);
+    }
     if let Some(blockage) = &found.blockage {
         return of_blockage(builder, blockage);
     }
@@ -105,6 +114,7 @@ fn message(builder: &Builder, found: &Finding) -> String {
         | Reason::Orphan
         | Reason::Survivor
         | Reason::Starving
+        | Reason::Oom(_)
         | Reason::PoolFull
         | Reason::OverLimit
         | Reason::Foreign

@@ -7,6 +7,7 @@ use std::time::Duration;
 use gputrace_format::Time;
 use serde::Serialize;
 
+use super::oom::{Cause, Diagnosis, Victim};
 use super::{Case, Item, leak_key};
 use crate::ledger::{Blockage, DeviceId, Leftover, Nature, ProcessId, SpanId, SpanKind, StackRef};
 use crate::settings::LeakKey;
@@ -42,6 +43,7 @@ pub enum Reason {
     /// One of several processes that tests have left with only a context.
     ContextPile,
     OverLimit,
+    Oom(Cause),
     Small,
     WarmUp,
     UntilExit,
@@ -81,9 +83,7 @@ impl Reason {
     }
 
     pub fn is_urgent(self) -> bool {
-        self.fails()
-            || self == Self::Starving
-            || matches!(self.kind(), Kind::Blind | Kind::PoolFull)
+        self.fails() || matches!(self.kind(), Kind::Oom | Kind::Blind | Kind::PoolFull)
     }
 
     pub fn kind(self) -> Kind {
@@ -97,6 +97,7 @@ impl Reason {
             | Self::Allowed => Kind::Leak,
             Self::Orphan | Self::Survivor => Kind::Orphan,
             Self::OverLimit => Kind::Peak,
+            Self::Oom(_) => Kind::Oom,
             Self::Late | Self::SlowReturn => Kind::Late,
             Self::Cycle => Kind::Cycle,
             Self::Cache | Self::Starving | Self::OpaquePool => Kind::Cached,
@@ -117,6 +118,7 @@ impl Reason {
             Self::Overgrown => "overgrown",
             Self::ContextPile => "context-pile",
             Self::OverLimit => "over-limit",
+            Self::Oom(cause) => cause.name(),
             Self::Small => "small",
             Self::WarmUp => "warm-up",
             Self::UntilExit => "until-exit",
@@ -170,6 +172,9 @@ pub struct Finding {
     pub pins: Option<(Bytes, Bytes)>,
     pub explanation: Option<Arc<str>>,
     pub blockage: Option<Blockage>,
+    pub oom: Option<Box<Diagnosis>>,
+    /// The failures that it caused, or that have the same cause.
+    pub victims: Vec<Victim>,
     /// For a finding about no block, its sentence and its fix.
     pub words: Option<(String, String)>,
 }
@@ -197,6 +202,8 @@ impl Finding {
             pins: None,
             explanation: None,
             blockage: None,
+            oom: None,
+            victims: Vec::new(),
             words: None,
         }
     }

@@ -2,11 +2,16 @@
 //! it is all leaked.
 
 use super::{Case, GROWING, Item, Reason, accused};
-use crate::ledger::{Facts, Ledger, Library, Nature};
+use crate::ledger::{Facts, Ledger, Library, Nature, StackRef};
 
 /// The name of the pool whose inside is not visible, if the block is a part of one.
 pub fn opaque_pool<'a>(ledger: &'a Ledger, facts: &Facts) -> Option<&'a str> {
-    let stack = &ledger.stacks.all[facts.stack];
+    pool_at(ledger, facts.stack).or(facts.is_segment().then_some("PyTorch"))
+}
+
+/// The same for a stack, leaving PyTorch aside.
+pub fn pool_at(ledger: &Ledger, stack: StackRef) -> Option<&str> {
+    let stack = &ledger.stacks.all[stack];
     let declared = ledger
         .declared_pools
         .iter()
@@ -14,7 +19,7 @@ pub fn opaque_pool<'a>(ledger: &'a Ledger, facts: &Facts) -> Option<&'a str> {
     match stack.library {
         _ if declared.is_some() => declared.map(|pool| &*pool.name),
         Some(Library::OpaquePool(name)) => Some(name),
-        _ => facts.is_segment().then_some("PyTorch"),
+        _ => None,
     }
 }
 

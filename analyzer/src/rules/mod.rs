@@ -9,10 +9,12 @@ mod finding;
 mod late;
 mod libraries;
 mod lifetime;
+pub mod oom;
 mod orphans;
 mod pool_full;
 mod resting;
 mod small;
+mod starving;
 pub mod survivors;
 #[cfg(test)]
 mod tests;
@@ -171,6 +173,10 @@ pub fn judge_run(ledger: &Ledger, policies: &Policies) -> Vec<Finding> {
     survivors::add(ledger, policies, &mut findings);
     let resting = resting::find(ledger, &findings);
     findings.extend(resting);
+    findings.extend(starving::find(ledger));
+    let mut failures = oom::find(ledger, policies, None);
+    oom::gather(ledger, &mut findings, &mut failures);
+    findings.extend(failures);
     findings.extend(pool_full::find(ledger));
     findings.extend(blind::find(ledger, &policies.default));
     sort(&mut findings);

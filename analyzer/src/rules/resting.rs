@@ -42,27 +42,6 @@ pub(super) fn find(ledger: &Ledger, listed: &[Finding]) -> Vec<Finding> {
             }
         }
     }
-    for (&(id, device), starvation) in &ledger.starvations {
-        let (holder, victim) = (&ledger.processes[id], &ledger.processes[starvation.victim]);
-        let during = starvation
-            .span
-            .map(|span| format!(" during {}", ledger.spans[span].name))
-            .unwrap_or_default();
-        let sentence = format!(
-            "{} sat unused in the cache of {holder} when {victim} was refused {}{during}.",
-            starvation.idle, starvation.wanted
-        );
-        let fix = "have that process give it back first, with torch.cuda.empty_cache() or by trimming its pool";
-        findings.push(Finding {
-            bytes: starvation.idle,
-            span: starvation.span,
-            process: Some(id),
-            device: Some(device),
-            holders: [(id, starvation.idle)].into(),
-            words: Some((sentence, fix.to_owned())),
-            ..Finding::new(Reason::Starving)
-        });
-    }
     for (&(pid, device), other) in
         ledger.watch.others.iter().filter(|(_, other)| !other.is_descendant)
     {

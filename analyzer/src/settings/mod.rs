@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::engines::Rule;
 use crate::units::{Bytes, parse_seconds};
 pub use baseline::{Baseline, Known, LeakKey};
 pub use retention::Retention;
@@ -29,6 +30,8 @@ pub struct Settings {
     /// Patterns for the names or command lines of servers that tests share.
     pub shared: Vec<String>,
     pub baseline: Baseline,
+    /// Rows that come before the built-in table of engines and their parts.
+    pub engine_rules: Vec<Rule>,
     pub fail: bool,
     pub table: bool,
     pub reap: bool,
@@ -48,6 +51,7 @@ impl Default for Settings {
             max_overhead: Bytes(4 << 30),
             shared: Vec::new(),
             baseline: Baseline::default(),
+            engine_rules: Vec::new(),
             fail: false,
             table: false,
             reap: false,
@@ -58,13 +62,14 @@ impl Default for Settings {
     }
 }
 
-pub const KEYS: [&str; 12] = [
+pub const KEYS: [&str; 13] = [
     "wait",
     "min-leak",
     "warm-up",
     "max-overhead",
     "shared",
     "baseline",
+    "engine-rules",
     "fail",
     "table",
     "reap",
@@ -107,8 +112,11 @@ impl Settings {
     }
 
     fn set_text(&mut self, key: &str, text: &str) -> Result<()> {
-        let values =
-            if key == "shared" { text.split(',').map(str::trim).collect() } else { vec![text] };
+        let values = if ["shared", "engine-rules"].contains(&key) {
+            text.split(',').map(str::trim).collect()
+        } else {
+            vec![text]
+        };
         self.set(key, &values, Path::new(""))
     }
 
@@ -130,6 +138,11 @@ impl Settings {
             "keep-days" => one().and_then(|text| self.keep.set_days(text)),
             "baseline" => {
                 one().map(|path| self.baseline_path = (!path.is_empty()).then(|| folder.join(path)))
+            }
+            "engine-rules" => {
+                let rules =
+                    values.iter().filter(|value| !value.is_empty()).map(|value| value.parse());
+                rules.collect::<Result<_, _>>().map(|rules| self.engine_rules = rules)
             }
             "shared" => {
                 self.shared = values

@@ -11,6 +11,7 @@ from gputrace.plugin import launch, options
 from gputrace.plugin.gate import Gate
 from gputrace.plugin.scopes import Scopes
 from gputrace.plugin.summary import Summary
+from gputrace.plugin.victims import Victims
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -50,5 +51,6 @@ def pytest_configure(config: pytest.Config) -> None:
             raise pytest.UsageError("gputrace: the gate cannot judge a run that is not recorded")
         return
     scopes = Scopes(collector)
-    for plugin in (scopes, Gate(collector, scopes), Summary(collector, config)):
+    plugins = scopes, Gate(collector, scopes), Victims(collector), Summary(collector, config)
+    for plugin in plugins:
         config.pluginmanager.register(plugin)

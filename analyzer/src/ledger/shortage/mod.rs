@@ -1,82 +1,112 @@
 //! What programs were told of the free memory, and what they were refused.
 
-use gputrace_format::{Holder, OUT_OF_MEMORY, Origin, Place};
+mod failures;
+mod readings;
+mod scene;
 
-use super::{DeviceId, Ledger, Library, ProcessId, SpanId};
+use std::collections::BTreeMap;
+
+use gputrace_format::{Holder, Relation, Time};
+
+use super::{DeviceId, Ledger, Owner, ProcessId, SpanId, StackRef};
 use crate::units::Bytes;
+pub use failures::{Failure, Failures, PYTORCH};
+pub use readings::{Complaint, Reading};
+pub use scene::{Holding, Scene, Use};
 
 #[derive(Default)]
-pub struct Shortages {}
+pub struct Shortages {
+    pub failures: Failures,
+    /// Each process's latest.
+    pub readings: BTreeMap<ProcessId, Reading>,
+    pub complaints: Vec<Complaint>,
+    /// For each card, the samples in which this changed.
+    sightings: BTreeMap<DeviceId, Vec<(Time, Sighting)>>,
+    /// What each card had in use beyond the run's allocations, when the driver last said.
+    unbooked: BTreeMap<DeviceId, i64>,
+}
 
-/// A cache that sat idle while another process was refused.
-pub struct Starvation {
-    pub idle: Bytes,
-    pub victim: ProcessId,
-    pub span: Option<SpanId>,
-    pub wanted: Bytes,
+/// Who made a call, where and when.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub process: ProcessId,
+    /// `None` is the host.
+    pub device: Option<DeviceId>,
+    pub stack: StackRef,
+    pub at: Time,
+    pub owner: Option<Owner>,
+    /// The test that was open, even if a wider fixture was running.
+    pub test: Option<SpanId>,
+}
+
+/// What a sample showed on a card that the books do not have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sighting {
+    pub tenants: Vec<Tenant>,
+    pub overhead: Bytes,
+}
+
+/// A process that is not traced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenant {
+    pub pid: u32,
+    pub name: String,
+    pub is_descendant: bool,
+    pub bytes: Bytes,
+}
+
+impl Shortages {
+    /// The card's last sighting before that time, and its first one after.
+    pub fn sightings_around(&self, device: DeviceId, time: Time) -> [Option<&Sighting>; 2] {
+        let all = self.sightings.get(&device).map_or(&[][..], Vec::as_slice);
+        let (before, after) = all.split_at(all.partition_point(|(at, _)| *at <= time));
+        let soon = after.first().filter(|(at, _)| at.since(time).as_secs() < 1);
+        [before.last(), soon].map(|found| found.map(|(_, sighting)| sighting))
+    }
 }
 
 impl Ledger {
-    pub(super) fn note_query(
-        &mut self,
-        process: ProcessId,
-        place: Place,
-        told: (Bytes, Bytes),
-        origin: Origin,
-    ) {
-        let (whence, stack) = self.whence(process, place, origin);
-        let queries = &mut self.processes[process].calls.queries;
-        *queries.entry(whence).or_default().again(stack) = told;
-    }
-
-    pub(super) fn note_failure(
-        &mut self,
-        process: ProcessId,
-        call: String,
-        result: i32,
-        (bytes, _free): (u64, Option<u64>),
-        place: Place,
-        origin: Origin,
-    ) {
-        let (whence, stack) = self.whence(process, place, origin);
-        // PyTorch empties its cache and tries again, and says so itself if that fails too.
-        let is_retried = call != "PyTorch"
-            && self.stacks.all[stack].library == Some(Library::PyTorch)
-            && self.processes[process].tensors.are_visible();
-        if let (OUT_OF_MEMORY, false, Some(device)) = (result, is_retried, whence.0) {
-            self.note_starvation(process, device, whence.1, Bytes(bytes));
-        }
-        let failures = &mut self.processes[process].calls.failures;
-        let largest = failures.entry((call, result, is_retried, whence)).or_default().again(stack);
-        *largest = Bytes(bytes).max(*largest);
-    }
-
-    fn note_starvation(
-        &mut self,
-        victim: ProcessId,
-        device: DeviceId,
-        span: Option<SpanId>,
-        wanted: Bytes,
-    ) {
-        self.note_fragments(victim);
-        for &id in self.living.iter().filter(|id| **id != victim) {
-            let process = &self.processes[id];
-            let idle = process
-                .tally
-                .devices
-                .get(&device)
-                .map_or(Bytes::ZERO, |tally| tally.idle(process.tensors.are_visible()));
-            let is_worst =
-                self.starvations.get(&(id, device)).is_none_or(|known| idle > known.idle);
-            if is_worst && idle > Bytes::ZERO && idle >= wanted.min(Bytes::GIB) {
-                self.starvations.insert((id, device), Starvation { idle, victim, span, wanted });
-            }
-        }
-    }
-
     /// Call with each sample of a card.
-    pub(super) fn note_tenants(&mut self, _: DeviceId, _: &[Holder], _overhead: Bytes) {}
+    pub(super) fn note_tenants(&mut self, device: DeviceId, holders: &[Holder], overhead: Bytes) {
+        let tenants = holders.iter().filter_map(|holder| {
+            let (name, is_descendant) = match &holder.relation {
+                Relation::Untraced { name, .. } => (name.clone(), true),
+                Relation::Foreign { name } => (name.clone(), false),
+                Relation::Traced | Relation::Unmatched => return None,
+            };
+            Some(Tenant { pid: holder.pid, name, is_descendant, bytes: Bytes(holder.bytes?) })
+        });
+        let sighting = Sighting { tenants: tenants.collect(), overhead };
+        let sightings = self.shortages.sightings.entry(device).or_default();
+        if sightings.last().is_none_or(|(_, last)| *last != sighting) {
+            sightings.push((self.now, sighting));
+        }
+    }
 
-    /// Call as a program ends, while it still holds its memory.
-    pub(super) fn note_possible_refusal(&mut self, _process: ProcessId) {}
+    fn call_now(&self, process: ProcessId, device: Option<DeviceId>, stack: StackRef) -> Call {
+        let owner = self.owner_now(process).filter(|owner| !owner.is_ambiguous);
+        let runner = owner.as_ref().map(|owner| &self.runners[self.spans[owner.span].runner]);
+        let test = runner.and_then(|runner| runner.open.first().copied());
+        Call { process, device, stack, at: self.now, owner, test }
+    }
+
+    /// The run's allocations that are surely on the card.
+    fn booked(&self, device: DeviceId) -> Bytes {
+        self.devices[device].held - self.devices[device].managed
+    }
+
+    /// Takes the driver's word for what is free, and gives what the books lack of the rest.
+    fn note_free(&mut self, device: DeviceId, free: Bytes) -> i64 {
+        let unbooked = (self.devices[device].total - free).beyond(self.booked(device));
+        self.shortages.unbooked.insert(device, unbooked);
+        unbooked
+    }
+
+    /// By the books, if nothing else has changed since the driver last said.
+    pub(super) fn reckon_free(&self, device: DeviceId) -> Bytes {
+        let unbooked = self.shortages.unbooked.get(&device).copied().unwrap_or(0);
+        self.devices[device].total - self.booked(device) - Bytes(unbooked.max(0) as u64)
+    }
 }
+
+pub struct Starvation;

@@ -1,9 +1,14 @@
 //! An out-of-memory failure, as the report gives it.
 
+pub(super) mod wording;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::engines::Budget;
+use super::{Builder, Holder};
+use crate::rules;
+use crate::rules::oom::{Cause, Diagnosis, Request, Share, Who};
 use crate::units::Bytes;
 
 /// One failure. The finding's `bytes` is what was asked for, its `reason` is the cause, and
@@ -47,4 +52,60 @@ pub struct Victim {
     /// Since the run's first record.
     pub seconds: f64,
     pub would_have_fitted: Option<bool>,
+}
+
+impl Builder<'_> {
+    pub(super) fn oom(&self, oom: &Diagnosis) -> Oom {
+        let (call, count) = match &oom.request {
+            Request::Allocation { function, count } => (Some(function.clone()), *count),
+            Request::Start(_) => (None, 1),
+        };
+        Oom {
+            seconds: self.seconds(oom.call.at),
+            call,
+            count,
+            total_bytes: oom.tally.total,
+            free_bytes: oom.tally.free,
+            free_is_measured: oom.tally.is_measured,
+            overhead_bytes: oom.tally.overhead,
+            unexplained_bytes: oom.tally.unexplained,
+            cause: wording::cause(self, oom),
+            culprit_bytes: oom.culprit_bytes,
+            would_have_fitted: oom.would_have_fitted,
+            is_under_cause: oom.is_under_cause,
+            budget: oom.budget.clone(),
+        }
+    }
+
+    pub(super) fn holder_of(&self, share: &Share) -> Holder {
+        let (pid, name) = match &share.who {
+            Who::Traced(id) => {
+                let process = &self.ledger.processes[*id];
+                (process.start.key.pid, process.name.clone())
+            }
+            Who::Untraced { pid, name } => (*pid, name.clone()),
+        };
+        Holder {
+            pid,
+            name,
+            test: share.span.and_then(|span| self.test_name(self.ledger.outermost(span))),
+            fixture: share.fixture.as_deref().map(Into::into),
+            bytes: share.bytes,
+            role: Some(share.role.map_or("own", Cause::name)),
+            is_culprit: share.is_culprit,
+            pool: share.pool.clone(),
+            site: share.stack.and_then(|stack| self.origin(stack).site),
+        }
+    }
+
+    pub(super) fn victim(&self, victim: &rules::oom::Victim) -> Victim {
+        Victim {
+            test: victim.call.test.and_then(|test| self.test_name(test)),
+            pid: self.ledger.processes[victim.call.process].start.key.pid,
+            bytes: victim.wanted,
+            free_bytes: victim.free,
+            seconds: self.seconds(victim.call.at),
+            would_have_fitted: victim.would_have_fitted,
+        }
+    }
 }
