@@ -192,3 +192,4 @@ def test_a_failed_pack_leaves_the_earlier_file_as_it_was(lab, run):
     assert done.status == 2
     assert "not a gputrace log" in done.err
     assert (packed.read_bytes(), set(lab.path.glob(".*"))) == (data, names)
+    assert "No such file or directory" in lab.gputrace("pack", run.directory, "-o", "no/x").err

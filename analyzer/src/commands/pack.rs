@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::io::{IsTerminal, stdout};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -48,9 +49,9 @@ fn write_whole(path: &Path, write: impl FnOnce(&File) -> Result<Bytes>) -> Resul
         return write(&File::create(path)?);
     }
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path));
-    // Its own message would name the temporary file.
-    let file = file.map_err(|cause| std::io::Error::from(cause.kind()))?;
+    // `NamedTempFile::new_in` would name the temporary file in its errors.
+    let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
+    let file = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
     let size = write(file.as_file())?;
     file.persist(&path)?;
     Ok(size)
