@@ -13,7 +13,7 @@ use super::{emit, report, report_of, run, wait};
 use crate::collector::client::{Client, socket_name};
 use crate::live::{Watcher, reap};
 use crate::report::Verdict;
-use crate::run::{has_logs, store_settings};
+use crate::run::{has_logs, store, store_settings};
 use crate::settings::Settings;
 use crate::units::{Bytes, parse_seconds};
 use crate::{collector, libraries, render};
@@ -91,8 +91,9 @@ pub fn main(command: Command) -> Result<u8> {
             let _ = collector::record_losses(&directory, &settings_of(owner), !lost_collector);
             let report = report_of(&directory, Some(owner))?;
             let summary = render::text::summary(&report);
-            std::fs::write(directory.join(PLUGIN_SUMMARY), &summary)?;
-            let page = report::write_page(&directory, &report)?;
+            // Without it, `gputrace run` only repeats the summary.
+            let _ = store(&directory, PLUGIN_SUMMARY, summary.as_bytes());
+            let page = report::write_page(&directory, &report);
             let is_idle = report.verdict == Verdict::Clean
                 && report.processes.iter().all(|process| process.devices.is_empty());
             let summary =

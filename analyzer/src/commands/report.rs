@@ -1,4 +1,4 @@
-use std::io::{IsTerminal, Write, stdout};
+use std::io::{IsTerminal, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +10,7 @@ use crate::ledger::Ledger;
 use crate::pack::Source;
 use crate::render::{self, ci};
 use crate::report::Report;
+use crate::run::store;
 
 /// Write the report of a run
 #[derive(clap::Args)]
@@ -134,15 +135,11 @@ fn in_checkout(file: &str) -> Option<String> {
     })
 }
 
-/// Writes the run's page into its folder, and gives the line that says so. A kill in the middle
-/// leaves the earlier page.
-pub fn write_page(directory: &Path, report: &Report) -> Result<String> {
-    let path = directory.join("report.html");
-    let write = || -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(render::html::render(report)?.as_bytes())?;
-        Ok(file.persist(&path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(format!("report: {}\n", path.display()))
+/// Writes the run's page into its folder, and gives the line that says where, or why not.
+pub fn write_page(directory: &Path, report: &Report) -> String {
+    const PAGE: &str = "report.html";
+    match render::html::render(report).and_then(|page| store(directory, PAGE, page.as_bytes())) {
+        Ok(()) => format!("report: {}\n", directory.join(PAGE).display()),
+        Err(cause) => format!("gputrace: no page: {cause:#}\n"),
+    }
 }

@@ -141,7 +141,7 @@ fn conclude(directory: &Path) -> Result<String> {
     let is_repeat = !printed.is_empty() && printed.lines().skip(1).eq(summary.lines().skip(1));
     let summary =
         if is_repeat { format!("gputrace: {}\n", render::headline(&report)) } else { summary };
-    Ok(summary + &report::write_page(directory, &report)?)
+    Ok(summary + &report::write_page(directory, &report))
 }
 
 /// In a process of its own, since a simulated NVML is found only through the environment.

@@ -30,7 +30,7 @@ mod stacks;
 mod tensors;
 pub mod timeline;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -73,8 +73,6 @@ pub struct Ledger {
     pub ends: kin::Ends,
     pub kv_caches: kv_caches::KvCaches,
     pub declared_pools: Vec<counted::Declared>,
-    /// The idle caches of processes at moments when another ran out of memory: the largest of each.
-    pub starvations: BTreeMap<(ProcessId, DeviceId), shortage::Starvation>,
     pub shortages: shortage::Shortages,
     pub engines: engines::Engines,
     pub timeline: timeline::Timeline,

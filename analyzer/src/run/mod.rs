@@ -19,7 +19,7 @@ pub use locate::{ensure_run, has_logs, latest};
 pub use logs::Logs;
 pub use nodes::Nodes;
 pub use prune::prune;
-pub use stored::{RUN_SETTINGS, load_policies, store_settings};
+pub use stored::{RUN_SETTINGS, load_policies, store, store_settings};
 
 pub struct Run {
     pub ledger: Ledger,

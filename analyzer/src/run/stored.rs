@@ -1,5 +1,6 @@
 //! The settings that a run was made with. They stay with it, so that it is judged alike everywhere.
 
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,14 +13,19 @@ use crate::settings::Settings;
 /// Those of `gputrace run`, which hold for every runner that stores none of its own.
 pub const RUN_SETTINGS: &str = "settings.json";
 
-pub fn store_settings(directory: &Path, name: &str, settings: &Settings) -> Result<()> {
+/// Only its owner may read the file, and a kill in the middle leaves the earlier one.
+pub fn store(directory: &Path, name: &str, contents: &[u8]) -> Result<()> {
     let path = directory.join(name);
-    let write = || -> Result<()> {
+    let write = || -> std::io::Result<()> {
         let file = tempfile::NamedTempFile::new_in(directory)?;
-        std::fs::write(&file, serde_json::to_vec(settings)?)?;
+        file.as_file().write_all(contents)?;
         Ok(file.persist(&path).map(drop)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn store_settings(directory: &Path, name: &str, settings: &Settings) -> Result<()> {
+    store(directory, name, &serde_json::to_vec(settings)?)
 }
 
 pub fn load_policies(directory: &Path, ledger: &Ledger) -> Result<Policies> {

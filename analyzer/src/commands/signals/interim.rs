@@ -36,7 +36,7 @@ impl Interim {
                 }
                 // The last report tells of any trouble, if it comes to that.
                 let Ok(report) = report_of(&directory, None) else { continue };
-                let page = report::write_page(&directory, &report).unwrap_or_default();
+                let page = report::write_page(&directory, &report);
                 // SIGINT may be a person's, on the way into a debugger.
                 if signal == SIGTERM && !std::mem::replace(&mut has_told, true) {
                     let summary = render::text::summary(&report);

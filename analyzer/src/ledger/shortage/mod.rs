@@ -108,5 +108,3 @@ impl Ledger {
         self.devices[device].total - self.booked(device) - Bytes(unbooked.max(0) as u64)
     }
 }
-
-pub struct Starvation;
