@@ -35,3 +35,8 @@ def opened(browser, path, fragment="", width=1280, before="", **options):
             yield page
         finally:
             assert troubles == [path.as_uri()]
+
+
+def cells(table):
+    table.wait_for()
+    return [row.locator("th, td").all_inner_texts() for row in table.locator("tr").all()]

@@ -58,6 +58,14 @@ def test_dragging_the_wheel_and_the_buttons_zoom(two_cards, show):
     assert closer["from"] + closer["to"] == pytest.approx(view["from"] + view["to"], rel=0.01)
 
 
+def test_keys_zoom_about_the_chosen_instant(two_cards, show):
+    page = show(two_cards)
+    page.get_by_label("GPU 0 over time").focus()
+    whole, half = (state(page, lambda key=key: page.keyboard.press(key)) for key in "0+")
+    assert half["to"] - half["from"] == pytest.approx(whole["to"] / 2)
+    assert half["from"] == pytest.approx(whole["at"] / 2)
+
+
 def test_a_click_says_who_held_what_and_its_address_brings_that_back(two_cards, show):
     page = show(two_cards, fragment="#test-60")
     page.locator("#tests").get_by_text("On the timeline").click()

@@ -18,6 +18,7 @@ def test_the_verdict_is_whole_without_the_script(leaked_engine, show):
         f"pid {leak.pid} (EngineCore)",
         f"engine.py:{leak.site.line} in allocate_kv_cache",
         "return int(check(driver.cuMemAlloc(scaled(56.03))))",
+        "test_compose.py::test_argmax and 15 more",
         "Fix: shut the process down",
     ]:
         assert part in verdict

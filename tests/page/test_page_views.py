@@ -6,11 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import GIB
+from harness.browser import cells
 from harness.lab import only
-
-
-def cells(table):
-    return [row.locator("th, td").all_inner_texts() for row in table.locator("tr").all()]
 
 
 def test_tests_are_sorted_searched_and_paged(two_cards, show):
@@ -64,7 +61,7 @@ def test_pytorchs_tensors_stand_for_its_cache(lab, show):
     assert rows[0][3:] == ["PyTorch allocated", "PyTorch reserved", "Free in its cache"]
     assert rows[3][3:] == ["1.00 GiB", "3.00 GiB", "2.00 GiB"]
     page.locator("#tests").get_by_text("On the timeline").click()
-    parts = ["in keep .*1.00 GiB", "idle cache.*2.00 GiB", "in tensors1.00 GiB"]
+    parts = ["in keep .*1.00 GiB", "idle cache.*2.00 GiB", "in tensorsabout 1.00 GiB"]
     expect(page.locator(".instant .part")).to_have_text([re.compile(part) for part in parts])
     page.get_by_role("button", name="Held at the end").click()
     expect(page.locator(".flame .own")).to_have_text(

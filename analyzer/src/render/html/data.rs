@@ -44,7 +44,6 @@ struct Card<'a> {
     failures: &'a [Failure],
     holdings: &'a [Holding],
     resolution_seconds: f64,
-    tensor_resolution_seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -107,7 +106,6 @@ fn card<'a>(report: &Report, card: &'a timeline::Card) -> Option<Card<'a>> {
         failures: &card.failures,
         holdings: &card.holdings,
         resolution_seconds: card.resolution_seconds,
-        tensor_resolution_seconds: card.tensor_resolution_seconds,
     })
 }
 

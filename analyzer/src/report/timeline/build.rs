@@ -136,7 +136,6 @@ impl Builder<'_> {
             failures: failures.collect(),
             holdings,
             resolution_seconds: card.allocated.resolution_nanos() as f64 / 1e9,
-            tensor_resolution_seconds: card.tensors.resolution_nanos() as f64 / 1e9,
         }
     }
 

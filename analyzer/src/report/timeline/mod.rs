@@ -78,7 +78,6 @@ pub struct Card {
     pub holdings: Vec<Holding>,
     /// Within so short a time, only the highest and lowest sums of the series are kept.
     pub resolution_seconds: f64,
-    pub tensor_resolution_seconds: f64,
 }
 
 /// One process on one card. The sum of a card's series reaches each of the card's peaks.

@@ -41,7 +41,6 @@ function holders(card, time) {
   const { allocated, tensors } = layersOf(card);
   const held = [...allocated.heldAt(time)].sort(([, one], [, other]) => other - one);
   const [inTensors, live] = [tensors.heldAt(time), during(card.holdings, time)];
-  const about = tensors.isVagueAt(time, card.tensor_resolution_seconds) ? "about " : "";
   const rows = held.slice(0, NAMED_PROCESSES).map(([series, bytes]) => {
     const { process, tensors: steps } = card.series[series];
     // Which line made PyTorch's cache grow says little, where its tensors can be seen.
@@ -53,8 +52,9 @@ function holders(card, time) {
     return [
       row([swatch(process.hue), processLink(process)], size(bytes), "holder"),
       blocks(card.run, own, bytes, rest),
+      // The briefest tensors may have been only counted.
       hasTensors &&
-        row("of all that, in tensors", about + size(inTensors.get(series) ?? 0), "part.dim"),
+        row("of all that, in tensors", `about ${size(inTensors.get(series) ?? 0)}`, "part.dim"),
     ];
   });
   const others = held.slice(NAMED_PROCESSES);
