@@ -114,7 +114,7 @@ impl Ledger {
             failures.omitted += 1;
         } else {
             self.note_fragments(process);
-            device.inspect(|device| self.mark_failure(process, *device, span, wanted));
+            device.inspect(|device| self.timeline.pin(*device));
             device.zip(free).map(|(device, free)| self.note_free(device, free));
             let scene = device.map(|device| self.scene(device, free)).unwrap_or_default();
             let failure = Failure { call, function: function.to_owned(), wanted, count: 1, scene };

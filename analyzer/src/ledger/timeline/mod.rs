@@ -3,21 +3,14 @@
 mod chart;
 mod stays;
 
-use gputrace_format::Time;
-
-use super::{DeviceId, Facts, Ledger, Nature, ProcessId, SpanId};
-use crate::units::Bytes;
+use super::{DeviceId, Facts, Ledger, Nature, ProcessId};
 pub use chart::Chart;
 pub use stays::Stay;
-
-/// Past these, a run's failed allocations are counted by its processes but not drawn.
-const MAX_FAILURES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Timeline {
     /// By `DeviceId`.
     cards: Vec<Card>,
-    pub failures: Vec<Failure>,
     stays: stays::Stays,
 }
 
@@ -32,15 +25,6 @@ pub struct Card {
     pub processes: Vec<ProcessId>,
     /// By `ProcessId`.
     tracks: Vec<Option<u32>>,
-}
-
-/// An allocation that ran out of memory for good.
-pub struct Failure {
-    pub time: Time,
-    pub process: ProcessId,
-    pub device: DeviceId,
-    pub bytes: Bytes,
-    pub span: Option<SpanId>,
 }
 
 fn grown<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
@@ -63,6 +47,12 @@ impl Card {
 }
 
 impl Timeline {
+    /// Keeps the card's present state exact, however much its charts are thinned.
+    pub(super) fn pin(&mut self, device: DeviceId) {
+        let Card { allocated, cached, tensors, .. } = grown(&mut self.cards, device.into());
+        [allocated, cached, tensors].into_iter().for_each(Chart::pin);
+    }
+
     pub fn card(&self, device: DeviceId) -> Option<&Card> {
         self.cards.get(usize::from(device))
     }
@@ -86,22 +76,6 @@ impl Ledger {
         }
         if !adding {
             self.timeline.stays.offer(facts, device, self.now, true);
-        }
-    }
-
-    /// Call when an allocation has run out of memory for good.
-    pub fn mark_failure(
-        &mut self,
-        process: ProcessId,
-        device: DeviceId,
-        span: Option<SpanId>,
-        bytes: Bytes,
-    ) {
-        if self.timeline.failures.len() < MAX_FAILURES {
-            self.timeline.failures.push(Failure { time: self.now, process, device, bytes, span });
-            let Card { allocated, cached, tensors, .. } =
-                grown(&mut self.timeline.cards, device.into());
-            [allocated, cached, tensors].into_iter().for_each(Chart::pin);
         }
     }
 

@@ -6,6 +6,8 @@ use crate::ledger::{DeviceId, Facts, Nature, ProcessId, SpanId, StackRef};
 use crate::units::Bytes;
 
 const KEPT: usize = 20_000;
+/// A briefer stay counts as this long, since the block that makes a spike is worth naming.
+const SHORTEST_NANOS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stay {
@@ -33,7 +35,7 @@ pub struct Stays {
 impl Stays {
     #[inline]
     pub fn offer(&mut self, facts: &Facts, device: DeviceId, now: Time, is_freed: bool) {
-        let nanos = now.0.saturating_sub(facts.born.0).max(u64::from(!is_freed));
+        let nanos = now.0.saturating_sub(facts.born.0).max(SHORTEST_NANOS);
         let area = u128::from(facts.bytes.0) * u128::from(nanos);
         if area > self.floor {
             self.kept.push(Stay {

@@ -120,23 +120,29 @@ impl Builder<'_> {
         for (time, balance) in self.ledger.watch.balances.get(&device).into_iter().flatten() {
             samples.set(*time, track, balance.used);
         }
-        let failures = self.ledger.timeline.failures.iter();
-        let failures = failures.filter(|failure| failure.device == device).filter_map(|failure| {
-            Some(Failure {
-                at: self.seconds(failure.time),
-                bytes: failure.bytes,
-                process: *places.processes.get(&failure.process)?,
-                interval: places.interval(failure.span),
-            })
-        });
         Card {
             device: self.uuid(device),
             series: series.collect(),
             used: self.steps(&samples, 1).remove(track),
-            failures: failures.collect(),
+            failures: self.failures_on(device, places),
             holdings,
             resolution_seconds: card.allocated.resolution_nanos() as f64 / 1e9,
         }
+    }
+
+    fn failures_on(&self, device: DeviceId, places: &Places) -> Vec<Failure> {
+        let all = self.ledger.shortages.failures.iter();
+        let failures = all.filter(|it| it.call.device == Some(device)).filter_map(|failure| {
+            Some(Failure {
+                at: self.seconds(failure.call.at),
+                bytes: failure.wanted,
+                process: *places.processes.get(&failure.call.process)?,
+                interval: places.interval(failure.call.test),
+            })
+        });
+        let mut failures: Vec<_> = failures.collect();
+        failures.sort_by(|one, other| one.at.total_cmp(&other.at));
+        failures
     }
 
     /// By track.

@@ -92,7 +92,7 @@ pub struct Series {
     pub tensors: Steps,
 }
 
-/// An allocation that ran out of memory for good.
+/// An allocation that ran out of memory for good: the first of its process, site and test.
 #[derive(Clone, Debug, Serialize)]
 pub struct Failure {
     pub at: f64,

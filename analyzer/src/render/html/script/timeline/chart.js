@@ -125,7 +125,7 @@ export function highest(card, { from, to }) {
   return Math.max(peak(allocated) + peak(cached), peak(used));
 }
 
-/** `tests` are the intervals in view. */
+/** `tests` are the intervals in view. Gives the level of the stack at the chosen instant. */
 export function drawChart(canvas, card, view, tests) {
   const [pen, width] = [penFor(canvas), plotWidth(canvas)];
   const layers = layersOf(card);
@@ -149,4 +149,5 @@ export function drawChart(canvas, card, view, tests) {
   for (const [series, box] of labels) drawLabel(plot, series, box);
   drawCapacity(plot, card);
   drawFailures(plot, card);
+  return plot.y(layers.allocated.totalAt(view.at));
 }

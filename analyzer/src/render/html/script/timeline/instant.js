@@ -53,8 +53,8 @@ function holders(card, time) {
       row([swatch(process.hue), processLink(process)], size(bytes), "holder"),
       blocks(card.run, own, bytes, rest),
       // The briefest tensors may have been only counted.
-      hasTensors &&
-        row("of all that, in tensors", `about ${size(inTensors.get(series) ?? 0)}`, "part.dim"),
+      inTensors.has(series) &&
+        row("of all that, in tensors", `about ${size(inTensors.get(series))}`, "part.dim"),
     ];
   });
   const others = held.slice(NAMED_PROCESSES);

@@ -6,26 +6,32 @@ export const TICK = 5e-10;
 export class Layer {
   /** Each series is as data.rs packs it: differences of nanoseconds and of bytes, in turn. */
   constructor(packedSeries) {
-    const changes = [];
-    for (const [series, packed] of packedSeries.entries()) {
-      let nanos = 0;
-      for (let index = 0; index < packed.length; index += 2) {
-        nanos += packed[index];
-        changes.push({ nanos, series, step: packed[index + 1] });
+    const length = packedSeries.reduce((sum, packed) => sum + packed.length / 2, 0);
+    const [nanos, series, steps] = [0, 0, 0].map(() => new Float64Array(length));
+    const order = [];
+    for (const [index, packed] of packedSeries.entries()) {
+      for (let at = 0; at < packed.length; at += 2) {
+        const change = order.length;
+        nanos[change] = packed[at] + (at > 0 ? nanos[change - 1] : 0);
+        series[change] = index;
+        steps[change] = packed[at + 1];
+        order.push(change);
       }
     }
-    changes.sort((one, other) => one.nanos - other.nanos);
+    if (packedSeries.length > 1) order.sort((one, other) => nanos[one] - nanos[other]);
     // Instant 0 is the empty state before the run. `ends` counts the changes up to each instant.
-    Object.assign(this, { changes, times: [-Infinity], totals: [0], ends: [0], peak: 0 });
-    let total = 0;
-    for (const [index, { nanos, step }] of changes.entries()) {
-      total += step;
-      if (changes[index + 1]?.nanos === nanos) continue;
-      this.times.push(nanos / 1e9);
-      this.totals.push(total);
-      this.ends.push(index + 1);
-      this.peak = Math.max(this.peak, total);
+    const [times, totals, ends] = [[-Infinity], [0], [0]];
+    let [total, peak] = [0, 0];
+    for (let done = 1; done <= length; done++) {
+      const change = order[done - 1];
+      total += steps[change];
+      if (done < length && nanos[order[done]] === nanos[change]) continue;
+      times.push(nanos[change] / 1e9);
+      totals.push(total);
+      ends.push(done);
+      peak = Math.max(peak, total);
     }
+    Object.assign(this, { order, series, steps, times, totals, ends, peak });
   }
 
   /** The last instant at or before the time. */
@@ -74,8 +80,8 @@ export class Layer {
     let done = 0;
     return (instant) => {
       for (; done < this.ends[instant]; done++) {
-        const { series, step } = this.changes[done];
-        held.set(series, (held.get(series) ?? 0) + step);
+        const series = this.series[this.order[done]];
+        held.set(series, (held.get(series) ?? 0) + this.steps[this.order[done]]);
         if (held.get(series) === 0) held.delete(series);
       }
       return [...held].sort(([one], [other]) => one - other);

@@ -38,11 +38,12 @@ export function texture(hue) {
   const key = `texture-${hue}`;
   if (!paints.has(key)) {
     const pen = new OffscreenCanvas(TILE, TILE).getContext("2d");
-    const index = hue % TEXTURES.length;
+    // When the colours come round again, each has another texture.
+    const [index, round] = [hue % TEXTURES.length, Math.floor(hue / TEXTURES.length)];
     pen.fillStyle = colour(Number.isNaN(index) ? hue : `hue-${index}`);
     pen.fillRect(0, 0, TILE, TILE);
     pen.strokeStyle = colour("texture");
-    pen.stroke(new Path2D(TEXTURES[index] ?? ""));
+    pen.stroke(new Path2D(TEXTURES[(hue + round) % TEXTURES.length] ?? ""));
     paints.set(key, pen.createPattern(pen.canvas, "repeat"));
   }
   return paints.get(key);

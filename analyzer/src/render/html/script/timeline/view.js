@@ -42,7 +42,7 @@ export function timelineView(section) {
       ({ from, to }) => from <= camera.to && (to ?? Infinity) >= camera.from,
     );
     for (const { canvas, cursor, card } of frames) {
-      if (card) drawChart(canvas, card, camera, tests);
+      if (card) cursor.style.setProperty("--level", `${drawChart(canvas, card, camera, tests)}px`);
       else drawLanes(canvas, camera.run, camera, tests);
       const share = (camera.at - camera.from) / camera.span;
       cursor.hidden = share < 0 || share > 1;
@@ -157,7 +157,7 @@ export function timelineView(section) {
   }
 
   const controls = [runs.length > 1 && picker, moveButtons(act), failures, fitBox, range];
-  fill(section, el("div.controls", controls), stage, key, keysHelp());
+  fill(section, el("div.controls", controls), key, stage, keysHelp());
   open(runs.find((run) => run === report.findings[0]?.run) ?? runs[0]);
   let width = stage.clientWidth;
   new ResizeObserver(() => {
