@@ -16,11 +16,17 @@ def test_a_leak_leads_to_its_victims_and_each_to_who_held_the_card(leaked_engine
     leak.get_by_text("16 victims").click()
     expect(leak.locator("tbody tr")).to_have_count(16)
     victim = cells(leak.locator("table"))[2]
-    assert (victim[0], victim[2], victim[4]) == ("test_compose.py::test_logits[0]", "6.13 GiB", "fits")
+    assert (victim[0], victim[2], victim[4]) == (
+        "test_compose.py::test_logits[0]",
+        "6.13 GiB",
+        "fits",
+    )
     leak.locator("tbody tr").nth(1).get_by_role("link", name=re.compile(r"\d s$")).click()
     holders = page.locator("#verdict .inside .shares")
     expect(holders.locator("tbody tr").first).to_have_text(
-        re.compile(r"\(EngineCore\), for test_audio.py::test_smokecause.*allocate_kv_cache56.03 GiB")
+        re.compile(
+            r"\(EngineCore\), for test_audio.py::test_smokecause.*allocate_kv_cache56.03 GiB"
+        )
     )
     sizes = [row[1].split() for row in cells(holders)[1:]]
     scale = {"GiB": 1, "MiB": 1 / 1024}
@@ -33,7 +39,9 @@ def test_a_leak_leads_to_its_victims_and_each_to_who_held_the_card(leaked_engine
 
 def test_an_engine_has_its_breakdown_and_the_settings_that_work(lab, show):
     lab.cards(24 * GIB)
-    run = lab.run(sys.executable, PROGRAMS / "sized_engine.py", "sglang", "--mem-fraction-static", 0.93)
+    run = lab.run(
+        sys.executable, PROGRAMS / "sized_engine.py", "sglang", "--mem-fraction-static", 0.93
+    )
     engine, page = only(run.report.engines), show(run)
     expect(page.locator("h1")).not_to_contain_text("clean")
     page.locator("article").get_by_text("The engine's breakdown").click()

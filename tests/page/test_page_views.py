@@ -65,7 +65,7 @@ def test_pytorchs_tensors_stand_for_its_cache(lab, show):
     expect(page.locator(".instant .part")).to_have_text([re.compile(part) for part in parts])
     page.get_by_role("button", name="Held at the end").click()
     expect(page.locator(".flame .own")).to_have_text(
-        [re.compile("in test_keeps1.00 GiB"), re.compile("in keep1.00 GiB")]
+        [re.compile("^test_keeps .*1.00 GiB"), re.compile("^keep .*1.00 GiB")]
     )
 
 
@@ -80,21 +80,21 @@ def test_a_flame_graph_is_to_scale_and_zooms_searches_and_unfolds(two_cards, sho
         return box(text).bounding_box()["width"] / box("all").bounding_box()["width"]
 
     expect(box("all")).to_have_text("all4.00 GiB")
-    assert (share("in weights"), share("in cache")) == pytest.approx((0.75, 0.25), abs=0.005)
+    assert (share("weights ("), share("cache (")) == pytest.approx((0.75, 0.25), abs=0.005)
     flame.get_by_label("Search frames").fill("cache")
     expect(flame.get_by_role("status")).to_have_text("1.00 GiB under matches")
-    box("in weights").focus()
+    box("weights (").focus()
     expect(flame.locator(".chosen")).to_contain_text("def weights(): return layers.outer(3 * GIB)")
     for key in ["ArrowUp", "ArrowRight", "ArrowDown", "Enter"]:
         page.keyboard.press(key)
-    expect(box("in cache")).to_be_focused()
-    assert share("in cache") == pytest.approx(1)
-    expect(box("in weights")).to_have_count(0)
+    expect(box("cache (")).to_be_focused()
+    assert share("cache (") == pytest.approx(1)
+    expect(box("weights (")).to_have_count(0)
     page.keyboard.press("Escape")
-    expect(box("in weights")).to_be_visible()
-    expect(box("in inner")).to_have_count(0)
+    expect(box("weights (")).to_be_visible()
+    expect(box("inner (")).to_have_count(0)
     flame.get_by_label("Fold library frames").uncheck()
-    expect(box("layers/__init__.py:3 in inner")).to_be_visible()
+    expect(box("inner (layers/__init__.py:3)")).to_be_visible()
     flame.get_by_role("button", name="At the peak").click()
     expect(flame.locator(".owner small")).to_have_text(["22.00 GiB", "14.00 GiB", "8.00 GiB"])
 

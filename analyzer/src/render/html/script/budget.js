@@ -13,7 +13,7 @@ function outcome({ boots, fits }) {
 }
 
 /** The range that works, between those that do not, with the engine's setting on it. */
-function rangeView({ min_fraction: least, max_fraction: most, fraction }) {
+function rangeView({ min_fraction: least, max_fraction: most, fraction, table: settings }) {
   if (least === null || most === null) return undefined;
   const margin = Math.max(0.05, (most - least) / 2);
   const [from, to] = [
@@ -22,6 +22,7 @@ function rangeView({ min_fraction: least, max_fraction: most, fraction }) {
   ];
   const zone = (style, start, end, text) =>
     el(`span.${style}`, { style: { width: percent(end - start, to - from) }, title: text }, text);
+  const bootsAbove = settings.find((setting) => setting.fraction > most)?.boots ?? true;
   const works = `${fractionText(least)} to ${fractionText(most)}`;
   const pointer = { left: percent(fraction - from, to - from) };
   const side = fraction > (from + to) / 2 ? "high" : "low";
@@ -33,7 +34,7 @@ function rangeView({ min_fraction: least, max_fraction: most, fraction }) {
       "div.zones",
       zone("bad", from, least, "no boot"),
       zone("good", least, most, "works"),
-      zone("warn", most, to, "too little slack"),
+      bootsAbove ? zone("warn", most, to, "too little slack") : zone("bad", most, to, "no boot"),
     ),
     el("p", "Works from ", el("b", works)),
   );

@@ -63,6 +63,6 @@ export function enginesView(section) {
   const listing = new Listing("engine", headings, cells, engineDetails);
   fill(section, listing.element);
   listing.show(report.engines);
-  listing.reveal(report.engines[0]);
+  listing.reveal(report.engines.find(({ engine }) => !engine.budget.fits) ?? report.engines[0]);
   return (number) => report.engines[number - 1] && listing.reveal(report.engines[number - 1]);
 }

@@ -48,13 +48,18 @@ export const GRAPHS = [
   },
 ];
 
+/** A box names its function first, since a narrow one shows only the start. */
 function stepsOf(stack, isFolded) {
   const shown = folded(stack);
   const parts = isFolded ? shown : framesOf(stack);
   const step = (part) =>
     Array.isArray(part)
       ? { label: `[${librariesOf(part)}]`, style: "library" }
-      : { label: part.place, frame: part, style: shown.includes(part) ? "own" : "library" };
+      : {
+          label: part.place.replace(/^(.*:\d+) in (.*)$/, "$2 ($1)"),
+          frame: part,
+          style: shown.includes(part) ? "own" : "library",
+        };
   return parts.map(step).reverse();
 }
 

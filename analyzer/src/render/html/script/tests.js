@@ -40,7 +40,7 @@ function knownFigures(rows) {
 
 function testTags({ interval, findings, suffered }) {
   return [
-    kindTags(findings),
+    kindTags(findings.filter(({ oom }) => !oom?.is_under_cause)),
     suffered.length > 0 && tag("victim", "warn"),
     interval.failed && tag("failed"),
     interval.to === null && tag("unfinished"),

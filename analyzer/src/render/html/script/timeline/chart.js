@@ -59,15 +59,15 @@ function drawBoundaries({ pen, width, x, y }, tests) {
   }
 }
 
-/** A stalk as tall as the request stands on what was held, under a cross. */
+/** A stalk as tall as the request stands on what was in use, under a cross. */
 function drawFailures({ pen, width, x, y }, card) {
   const drawn = new Set();
-  for (const { at, bytes } of card.failures) {
+  for (const { at, bytes, finding } of card.failures) {
     const place = Math.round(x(at));
     if (place < 0 || place > width || drawn.has(place)) continue;
     drawn.add(place);
-    const { allocated, cached, used } = layersOf(card);
-    const held = Math.max(allocated.totalAt(at) + cached.totalAt(at), used.totalAt(at));
+    const { oom } = finding ?? {};
+    const held = oom ? oom.total_bytes - oom.free_bytes : layersOf(card).allocated.totalAt(at);
     const tip = Math.max(y(held + bytes), 7);
     stroke(
       pen,
@@ -103,7 +103,7 @@ function drawCapacity({ pen, width, top, y }, { total_bytes: total }) {
   if (total === 0) return;
   const text = `capacity ${size(total)}`;
   if (total > top) {
-    write(pen, `↑ ${text}, above this scale`, 4, 9, "dim");
+    write(pen, `↑ ${text}, above this scale`, width - 4, 9, "dim", "right");
     return;
   }
   stroke(
@@ -115,7 +115,7 @@ function drawCapacity({ pen, width, top, y }, { total_bytes: total }) {
     "text",
     { dash: [7, 4], width: 1.5 },
   );
-  write(pen, text, 4, y(total) - 9, "text");
+  write(pen, text, width - 4, y(total) - 9, "text", "right");
 }
 
 /** The most that any of the card's layers reaches. */
