@@ -63,9 +63,9 @@ def test_pytorchs_tensors_stand_for_its_cache(lab, show):
     page.locator("#tests").get_by_text("On the timeline").click()
     parts = ["in keep .*1.00 GiB", "idle cache.*2.00 GiB", "in tensorsabout 1.00 GiB"]
     expect(page.locator(".instant .part")).to_have_text([re.compile(part) for part in parts])
-    page.get_by_role("button", name="Held at the end").click()
+    page.get_by_role("button", name="At the peak").click()
     expect(page.locator(".flame .own")).to_have_text(
-        [re.compile("^test_keeps .*1.00 GiB"), re.compile("^keep .*1.00 GiB")]
+        [re.compile("^test_keeps .*3.00 GiB"), re.compile("^grow .*3.00 GiB")]
     )
 
 
