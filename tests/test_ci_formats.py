@@ -86,6 +86,8 @@ def test_the_victims_of_a_leak_are_named_and_not_blamed(lab):
     document, cases = readers.junit(written(lab, run, "junit"))
     assert document.failures == 1
     assert "56.03 GiB" in only(cases["test_audio.py::test_smoke"].result).message
+    victim = cases["test_compose.py::test_logits[0]"]
+    assert (victim.is_passed, "OOM" in victim.system_out) == (True, True)
     assert only(annotations(written(lab, run, "github")))["file"] == "engine.py"
     readers.fits_schema(lab, run.report)
 

@@ -122,6 +122,8 @@ def test_perfetto_has_the_peaks_the_tests_and_the_largest_blocks(lab, run):
     assert [event.name for event in tests[::2]] == [test.id for test in run.report.tests]
     figures = {note.name: note.uint_value for note in tests[2].debug_annotations}
     assert figures == {"peak_bytes": GIB, "leaked_bytes": GIB}
+    refusal = only(events["GPU 0 (simulated)", "out of memory"])
+    assert (refusal.type, refusal.name) == (protos.TrackEvent.TYPE_INSTANT, "90.00 GiB refused")
     blocks = [event.name for event in events["GPU 0 (simulated)", "largest allocations"]]
     assert "5.00 GiB at test_suite.py:3 in load" in blocks
 
