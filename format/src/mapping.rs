@@ -4,7 +4,6 @@
 //! full disk then fails a `write`, where a sparse file would raise SIGBUS.
 
 use std::io;
-use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::ptr::{self, NonNull};
@@ -36,7 +35,7 @@ impl Mapping {
         // SAFETY: a new mapping, at an address that the kernel chooses.
         let base = unsafe { mmap(ptr::null_mut(), length, access, MapFlags::SHARED, file, 0) }?;
         let mapping = Self { base: NonNull::new(base.cast()).ok_or(Errno::NOMEM)?, length };
-        mapping.advise(0..length, Advice::LinuxDontDump);
+        mapping.advise(length, Advice::LinuxDontDump);
         Ok(mapping)
     }
 
@@ -60,15 +59,14 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts_mut(self.base.add(at).as_ptr(), length) }
     }
 
-    /// Takes pages out of our resident set. Their contents stay in the file.
-    pub fn let_go(&self, range: Range<usize>) {
-        self.advise(range, Advice::LinuxDontNeed);
+    /// Takes the pages before `end` out of our resident set. Their contents stay in the file.
+    pub fn let_go(&self, end: usize) {
+        self.advise(end, Advice::LinuxDontNeed);
     }
 
-    fn advise(&self, range: Range<usize>, advice: Advice) {
-        let start = self.base.as_ptr().wrapping_add(range.start);
+    fn advise(&self, length: usize, advice: Advice) {
         // SAFETY: our advice changes no byte of a shared mapping.
-        let _ = unsafe { madvise(start.cast(), range.len(), advice) };
+        let _ = unsafe { madvise(self.base.as_ptr().cast(), length, advice) };
     }
 }
 

@@ -138,7 +138,9 @@ impl Writer {
                     self.mapping.word(CURSOR_AT).fetch_max(Count::of(end as u64).0, Release);
                     return Some(at);
                 }
-                Err(taken) => at += Tag::decode(taken)?.slot_bytes(),
+                Err(taken) => {
+                    at = (at + Tag::decode(taken)?.slot_bytes()).max(self.length() as usize)
+                }
             }
         }
     }
@@ -154,8 +156,7 @@ impl Writer {
         }
         let size = extend(&file, wanted, |bytes| take(&self.run, bytes)).ok()?;
         self.backed.fetch_max(size.min(limit), Release);
-        // The ring lies further back, and its pages are needed again.
-        self.mapping.let_go(backed.saturating_sub(4 * MAX_GROWTH) / STEP * STEP..backed);
+        self.mapping.let_go(backed);
         Some(())
     }
 }

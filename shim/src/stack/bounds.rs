@@ -1,11 +1,11 @@
 //! Which memory an unwinder may read. Bad unwind data must not crash the program.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 
 thread_local! {
     /// The lowest and highest address of this thread's own stack.
-    static OWN: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
+    static OWN: OnceCell<(u64, u64)> = const { OnceCell::new() };
 }
 
 #[derive(Clone, Copy)]
@@ -18,9 +18,9 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    #[inline]
     pub fn above(sp: u64) -> Self {
-        let (bottom, top) = OWN.get().unwrap_or_else(|| own_stack().unwrap_or_default());
-        OWN.set(Some((bottom, top)));
+        let (bottom, top) = OWN.with(|own| *own.get_or_init(|| own_stack().unwrap_or_default()));
         if (bottom..top).contains(&sp) {
             Self { sp, top, room: sp - bottom }
         } else {
@@ -34,20 +34,18 @@ impl Bounds {
     }
 
     #[inline]
-    pub fn read_own(self, address: u64) -> Option<u64> {
-        // SAFETY: an aligned word on our live stack.
-        self.contains(address).then(|| unsafe { (address as *const u64).read_volatile() })
+    pub fn top(self) -> u64 {
+        self.top
     }
 
     pub fn read(self, address: u64) -> Option<u64> {
-        self.read_own(address).or_else(|| {
-            // SAFETY: an aligned word that the kernel vouches for.
-            (address.is_multiple_of(8) && is_readable(address))
-                .then(|| unsafe { (address as *const u64).read_volatile() })
-        })
+        // SAFETY: an aligned word, on our live stack or vouched for by the kernel.
+        (self.contains(address) || (address.is_multiple_of(8) && is_readable(address)))
+            .then(|| unsafe { (address as *const u64).read_volatile() })
     }
 }
 
+#[cold]
 fn own_stack() -> Option<(u64, u64)> {
     let mut attributes = MaybeUninit::uninit();
     let (mut bottom, mut size) = (std::ptr::null_mut(), 0);

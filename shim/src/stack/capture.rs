@@ -30,10 +30,8 @@ pub fn capture(
 
 #[inline]
 fn identify(space: &Lease, native: u64) -> StackId {
-    let mut hasher = FixedState::default().build_hasher();
-    hasher.write_u64(native);
-    space.snapshot.python.as_ref().inspect(|python| python.hash_frames(&mut hasher));
-    StackId(hasher.finish())
+    let python = space.snapshot.python.as_ref().map_or(0, |python| python.hash_frames());
+    StackId(FixedState::default().hash_one((native, python)))
 }
 
 #[cold]

@@ -28,45 +28,49 @@ pub struct Known {
 /// Where a branch begins: for a root, the instruction and the stack pointer; otherwise the place
 /// of the clue that did not hold, and the word that was there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Fork(u64, u64);
+struct Fork(u64, u64);
 
 struct Branch {
     clues: Range<u32>,
+    /// Of the thread's stack.
+    top: u64,
     /// Of the frames of the stack that it ends in.
     hash: u64,
 }
 
 /// Where a stack left the tree, and how many of its clues the tree has by then.
-pub struct Miss(Fork, usize);
+pub struct Miss {
+    fork: Fork,
+    depth: usize,
+    top: u64,
+}
 
 impl Known {
     #[inline]
     pub fn find(&self, registers: Registers, bounds: Bounds) -> Result<u64, Miss> {
         let frame = Registers::frame_in(&registers.for_unwinding());
         let (mut fork, mut depth) = (Fork(registers.pc, registers.sp), 0);
-        'branches: while let Some(branch) = self.branches.get(&fork) {
+        // An earlier thread's stack may have had this place, and reached higher.
+        while let Some(branch) = self.branches.get(&fork).filter(|it| it.top == bounds.top()) {
             let start = branch.clues.start as usize;
-            for (index, &(at, word)) in
-                self.clues[start..branch.clues.end as usize].iter().enumerate()
-            {
-                let found = match bounds.read_own(at) {
-                    Some(found) => found,
-                    None if at == REGISTER => frame,
-                    // It was learnt on an earlier thread, whose stack reached higher.
-                    None => return Err(Miss(Fork(registers.pc, registers.sp), 0)),
-                };
-                if found != word {
-                    (fork, depth) = (Fork((start + index) as u64, found), depth + index + 1);
-                    continue 'branches;
-                }
-            }
-            return Ok(branch.hash);
+            let clues = &self.clues[start..branch.clues.end as usize];
+            let found = |at| {
+                let at = if at == REGISTER { &raw const frame } else { at as *const u64 };
+                // SAFETY: a clue lies between the same stack pointer and the same top as ours.
+                unsafe { at.read_volatile() }
+            };
+            let Some(index) = clues.iter().position(|&(at, word)| found(at) != word) else {
+                return Ok(branch.hash);
+            };
+            (fork, depth) =
+                (Fork((start + index) as u64, found(clues[index].0)), depth + index + 1);
         }
-        Err(Miss(fork, depth))
+        Err(Miss { fork, depth, top: bounds.top() })
     }
 
     /// `total` is the weight of all trees. The one that takes it too far starts afresh.
-    pub fn add(&mut self, Miss(fork, depth): Miss, clues: &[Clue], hash: u64, total: &AtomicUsize) {
+    pub fn add(&mut self, miss: Miss, clues: &[Clue], hash: u64, total: &AtomicUsize) {
+        let Miss { fork, depth, top } = miss;
         let Some(rest) = clues.get(depth..) else { return };
         let weight = rest.len() + BRANCH;
         self.weight += weight;
@@ -75,7 +79,7 @@ impl Known {
         }
         let start = self.clues.len() as u32;
         self.clues.extend(rest);
-        self.branches.insert(fork, Branch { clues: start..self.clues.len() as u32, hash });
+        self.branches.insert(fork, Branch { clues: start..self.clues.len() as u32, top, hash });
     }
 
     pub fn forget(&mut self, total: &AtomicUsize) {

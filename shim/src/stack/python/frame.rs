@@ -66,13 +66,13 @@ impl PythonFrame {
 
     /// By content, since a freed code object's address, and its strings', come back as another's.
     /// CPython's own hashes are used, since each is computed once and ends with its object.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hash(&self, hashers: Hashers, hasher: &mut impl Hasher) {
         let Layout { header, code, .. } = self.layout;
         let hash = |field, compute: extern "C" fn(usize) -> i64| {
             let object = Pointer(self.code.field(header + field));
             match object.field::<i64>(header + HASH) {
-                -1 => compute(object.0) as u64,
+                -1 => first_time(compute, object),
                 kept => kept as u64,
             }
         };
@@ -108,6 +108,11 @@ impl PythonFrame {
             units: if data.0 == 0 { &[] } else { data.bytes(offset, length) },
         }
     }
+}
+
+#[cold]
+fn first_time(compute: extern "C" fn(usize) -> i64, object: Pointer) -> u64 {
+    compute(object.0) as u64
 }
 
 /// A `str`: code points of one, two or four bytes each.

@@ -1,8 +1,10 @@
 //! Finds CPython in the process, and walks the calling thread's frames.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hasher};
 use std::mem::transmute;
+
+use foldhash::fast::FixedState;
 
 use super::frame::{Hashers, Pointer, PythonFrame};
 use super::layout::{self, Chain, Layout};
@@ -27,11 +29,24 @@ pub struct Symbols {
     runtime: Option<usize>,
 }
 
+type HashFrames = fn(&Interpreter, Hashers) -> u64;
+
+/// It runs for each allocation, so it is compiled for each layout.
+const HASH_FRAMES: [HashFrames; layout::ALL.len()] = [
+    Interpreter::hash_in::<0>,
+    Interpreter::hash_in::<1>,
+    Interpreter::hash_in::<2>,
+    Interpreter::hash_in::<3>,
+    Interpreter::hash_in::<4>,
+    Interpreter::hash_in::<5>,
+    Interpreter::hash_in::<6>,
+];
+
 pub struct Interpreter {
     symbols: Symbols,
     layout: Option<&'static Layout>,
     code_type: Option<usize>,
-    hashers: Option<Hashers>,
+    hashing: Option<(HashFrames, Hashers)>,
     pub version: String,
 }
 
@@ -59,12 +74,14 @@ impl Interpreter {
         let variable = |name| crate::loader::visit(|object| object.variable(name));
         let is_free_threaded =
             || symbols.runtime.is_some_and(|at| Pointer(at).field::<u64>(FREE_THREADED_FLAG) == 1);
-        let layout = layout::of(&version, is_free_threaded);
+        let index = layout::of(&version, is_free_threaded);
+        let layout = index.map(|index| &layout::ALL[index]);
         let hash_of = |name| Pointer(variable(name)?).field(layout?.header + TYPE_HASH);
         let hashers = Option::zip(hash_of(c"PyUnicode_Type"), hash_of(c"PyBytes_Type"));
         let hashers = hashers.map(|(text, bytes)| Hashers { text, bytes });
-        let (layout, code_type) = (hashers.and(layout), variable(c"PyCode_Type"));
-        Self { symbols, layout, code_type, hashers, version }
+        let hashing = index.map(|index| HASH_FRAMES[index]).zip(hashers);
+        let (layout, code_type) = (hashing.and(layout), variable(c"PyCode_Type"));
+        Self { symbols, layout, code_type, hashing, version }
     }
 
     pub fn is_readable(&self) -> bool {
@@ -78,14 +95,26 @@ impl Interpreter {
 
     /// Tells apart any two stacks whose frames differ.
     #[inline]
-    pub fn hash_frames(&self, hasher: &mut impl Hasher) {
-        let (Some(layout), Some(hashers)) = (self.layout, self.hashers) else { return };
-        let (innermost, _) = self.innermost(layout).unwrap_or_default();
-        let all = std::iter::successors(innermost, |frame| frame.follow(layout.frame.previous));
-        let own = all.filter(|frame| !is_entry(layout, *frame));
-        for frame in own.filter_map(|frame| self.running(layout, frame)).take(MAX_FRAMES) {
-            frame.hash(hashers, hasher);
+    pub fn hash_frames(&self) -> u64 {
+        self.hashing.map_or(0, |(hash_frames, hashers)| hash_frames(self, hashers))
+    }
+
+    fn hash_in<const LAYOUT: usize>(&self, hashers: Hashers) -> u64 {
+        let layout = const { &layout::ALL[LAYOUT] };
+        let (mut next, _) = self.innermost(layout).unwrap_or_default();
+        let (mut hasher, mut count) = (FixedState::default().build_hasher(), 0);
+        while let Some(frame) = next
+            && count < MAX_FRAMES
+        {
+            next = frame.follow(layout.frame.previous);
+            if !is_entry(layout, frame)
+                && let Some(running) = self.running(layout, frame)
+            {
+                running.hash(hashers, &mut hasher);
+                count += 1;
+            }
         }
+        hasher.finish()
     }
 
     /// Appends the frames, innermost first. `None` on an unknown version.
@@ -124,6 +153,7 @@ impl Interpreter {
 
     /// The innermost frame and `cframe`. At shutdown, CPython frees the states of daemon threads,
     /// but not their frames; so what was read from a state counts only if shutdown had not begun.
+    #[inline]
     fn innermost(&self, layout: &Layout) -> Option<(Option<Pointer>, u64)> {
         let running = || ((self.symbols.is_initialized)() != 0).then_some(());
         running()?;
@@ -140,7 +170,7 @@ impl Interpreter {
     }
 
     /// `None` for a frame that the interpreter itself hides, because its function has not begun.
-    #[inline]
+    #[inline(always)]
     fn running(&self, layout: &'static Layout, frame: Pointer) -> Option<PythonFrame> {
         // From 3.14, the low bits of the reference are tags.
         let code = Pointer(frame.follow(layout.frame.code)?.0 & !3);
@@ -167,6 +197,7 @@ fn is_entry(layout: &Layout, frame: Pointer) -> bool {
         && frame.field::<u8>(layout.frame.owner) >= OWNED_BY_INTERPRETER
 }
 
+#[inline]
 fn bytecode(layout: &Layout, frame: Pointer, code: Pointer) -> usize {
     let shared = layout.header + layout.code.bytecode;
     match layout.frame.bytecode_index.map(|at| frame.field::<i32>(at) as usize) {

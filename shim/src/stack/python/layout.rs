@@ -111,29 +111,20 @@ const V3_14_FREE_THREADED: Layout = Layout {
     ..V3_14
 };
 
-/// `version` is as in `3.13.0rc1`.
-pub fn of(version: &str, is_free_threaded: impl FnOnce() -> bool) -> Option<&'static Layout> {
+pub const ALL: [Layout; 7] =
+    [V3_10, V3_11, V3_12, V3_13, V3_13_FREE_THREADED, V3_14, V3_14_FREE_THREADED];
+
+/// A place in `ALL`. `version` is as in `3.13.0rc1`.
+pub fn of(version: &str, is_free_threaded: impl FnOnce() -> bool) -> Option<usize> {
     if version.contains(['a', 'b']) {
         return None;
     }
     Some(match version.strip_prefix("3.")?.split('.').next()? {
-        "10" => &V3_10,
-        "11" => &V3_11,
-        "12" => &V3_12,
-        "13" => {
-            if is_free_threaded() {
-                &V3_13_FREE_THREADED
-            } else {
-                &V3_13
-            }
-        }
-        "14" => {
-            if is_free_threaded() {
-                &V3_14_FREE_THREADED
-            } else {
-                &V3_14
-            }
-        }
+        "10" => 0,
+        "11" => 1,
+        "12" => 2,
+        "13" => 3 + usize::from(is_free_threaded()),
+        "14" => 5 + usize::from(is_free_threaded()),
         _ => return None,
     })
 }
