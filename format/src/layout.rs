@@ -57,6 +57,7 @@ pub enum State {
 
 impl State {
     /// How much of a body of that length the checksum covers.
+    #[inline]
     pub fn checked_bytes(self, length: usize) -> usize {
         match self {
             Self::Committed | Self::Batch => length,

@@ -102,9 +102,10 @@ impl<R: Read + Seek> Reader<R> {
         self.is_behind
     }
 
-    /// How many of the log's bytes have been read, and how many it has.
-    pub fn progress(&self) -> (u64, u64) {
-        (self.slots.position, self.header.cursor)
+    /// About how much of the log is still to be read.
+    pub fn bytes_left(&self) -> u64 {
+        let batches = self.tensors.as_ref().map_or(u64::MAX, |tensors| tensors.position());
+        self.header.cursor.saturating_sub(self.slots.position.min(batches))
     }
 
     /// The next record. Times never fall: where threads took theirs out of order, the order in the

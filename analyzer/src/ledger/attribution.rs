@@ -13,7 +13,11 @@ use super::{Ledger, Owner, Process, ProcessId, Runner, Span, SpanKind};
 const TICK: u64 = 10_000_000;
 
 impl Ledger {
+    #[inline]
     pub(super) fn owner_now(&self, process: ProcessId) -> Option<Owner> {
+        if self.runner_ids.is_empty() {
+            return None;
+        }
         let (runner, is_ambiguous) = self.runner_for(&self.processes[process], 0)?;
         Some(Owner { is_ambiguous, ..runner.owner()? })
     }

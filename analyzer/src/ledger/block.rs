@@ -3,6 +3,8 @@
 //! A block is *settled* once no living process refers to it: the card has it back. It is removed
 //! when its last reference is released, which a dead process never does.
 
+use std::collections::hash_map::Entry::Occupied;
+
 use foldhash::HashMap;
 use gputrace_format::{Kind, Time};
 
@@ -99,6 +101,10 @@ impl Ledger {
             self.count(&facts, true);
             self.enter_span(id, &facts);
         }
+        self.processes[holder].acquaintance.add(id, &self.blocks.all);
+        if facts.process != holder {
+            self.processes[facts.process].acquaintance.add(id, &self.blocks.all);
+        }
         let (holders, leftovers, bound) = (vec![holder], Vec::new(), Vec::new());
         self.blocks.all.insert(id, Block { facts, holders, settled, pool: None, leftovers, bound });
         id
@@ -107,6 +113,7 @@ impl Ledger {
     pub(super) fn retain(&mut self, id: BlockId, holder: ProcessId) {
         if let Some(block) = self.blocks.all.get_mut(&id) {
             block.holders.push(holder);
+            self.processes[holder].acquaintance.add(id, &self.blocks.all);
         }
     }
 
@@ -119,24 +126,28 @@ impl Ledger {
 
     /// `last` is the process whose release or end prompts this, and `held` when it surely still held.
     pub(super) fn settle_if_unheld(&mut self, id: BlockId, last: ProcessId, held: Time) {
-        let Some(block) = self.blocks.all.get_mut(&id) else { return };
+        let Occupied(mut entry) = self.blocks.all.entry(id) else { return };
+        let block = entry.get_mut();
         if block.holders.iter().any(|holder| self.processes[*holder].ended.is_none()) {
             return;
         }
+        // Its maker's exit handlers may yet free it.
         let is_kept = block.holders.contains(&block.facts.process);
-        let (facts, pool) = (block.facts.clone(), block.pool);
+        let was_settled = std::mem::replace(&mut block.settled, true);
         let (leftovers, bound) =
             (std::mem::take(&mut block.leftovers), std::mem::take(&mut block.bound));
-        if !std::mem::replace(&mut block.settled, true) {
+        let pool = block.pool;
+        let facts = if is_kept { block.facts.clone() } else { entry.remove().facts };
+        if !was_settled {
             self.count(&facts, false);
             self.leave_span(id, &facts, last);
             self.seal_fates(&leftovers, last, held);
         }
-        // Its maker's exit handlers may yet free it.
         if !is_kept {
-            self.blocks.all.remove(&id);
             self.processes[facts.process].tensors.remove_segment(id, &facts);
-            self.counted_pools.remove(&id);
+            if facts.nature == Nature::Counted {
+                self.counted_pools.remove(&id);
+            }
             if self.is_tallied(&facts, last) {
                 self.tally(&facts, false);
                 pool.inspect(|pool| self.pool_gives_back(facts.process, *pool, facts.bytes));

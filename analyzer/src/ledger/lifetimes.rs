@@ -57,9 +57,8 @@ impl Ledger {
     }
 
     pub(super) fn blocks_of(&self, id: ProcessId) -> Vec<BlockId> {
-        let held = self.blocks.all.iter().filter(|(_, block)| block.holders.contains(&id));
-        let mut blocks: Vec<_> = held.map(|(block, _)| *block).collect();
-        blocks.sort_unstable();
+        let mut blocks = self.processes[id].acquaintance.among(&self.blocks.all);
+        blocks.retain(|block| self.blocks.all[block].holders.contains(&id));
         blocks
     }
 
@@ -103,7 +102,13 @@ impl Ledger {
         self.processes[id].definitions = Default::default();
         if self.processes[id].ended.is_some() {
             self.processes[id].references = Default::default();
-            self.blocks.all.retain(|_, block| !block.settled || block.facts.process != id);
+            for block in
+                std::mem::take(&mut self.processes[id].acquaintance).among(&self.blocks.all)
+            {
+                if self.blocks.all[&block].settled && self.blocks.all[&block].facts.process == id {
+                    self.blocks.all.remove(&block);
+                }
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Who holds what: a function of the run's records, in the order of their times. No I/O.
 
+mod acquaintance;
 mod attribution;
 mod block;
 mod calls;

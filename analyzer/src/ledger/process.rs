@@ -34,6 +34,7 @@ pub struct Process {
     pub last_change: Time,
     pub(super) exec_began: Option<Time>,
     pub(super) ordinals: Vec<DeviceId>,
+    pub(super) acquaintance: super::acquaintance::Acquaintance,
     pub(super) definitions: Definitions,
     pub(super) references: references::References,
     pub(super) contexts: contexts::Contexts,

@@ -4,6 +4,7 @@
 //! that was never counted.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
 
 use foldhash::HashMap;
 use gputrace_format::{Binding, Key, Target};
@@ -15,7 +16,7 @@ use crate::units::Bytes;
 
 #[derive(Default)]
 pub struct References {
-    keys: BTreeMap<Key, Entry>,
+    keys: HashMap<Key, Entry>,
     /// By address, with their lengths.
     mappings: BTreeMap<u64, (u64, BlockId)>,
 }
@@ -41,37 +42,45 @@ impl Ledger {
         context: Option<ContextKey>,
     ) {
         let entry = Entry { block, count: 1, context, imported: Bytes::ZERO };
-        match self.processes[process].references.keys.get_mut(&key) {
-            Some(known) if known.block == block => known.count += 1,
-            _ => {
-                self.drop_key(process, key);
-                self.processes[process].references.keys.insert(key, entry);
+        match self.processes[process].references.keys.entry(key) {
+            Occupied(known) if known.get().block == block => known.into_mut().count += 1,
+            Occupied(mut known) => {
+                let earlier = known.insert(entry);
+                self.drop_entry(process, &earlier);
             }
+            Vacant(place) => _ = place.insert(entry),
         }
     }
 
     pub(super) fn release_key(&mut self, process: ProcessId, key: Key) {
-        match self.processes[process].references.keys.get_mut(&key) {
+        let keys = &mut self.processes[process].references.keys;
+        match keys.remove(&key) {
             Some(entry) if entry.count > 1 => {
-                entry.count -= 1;
-                let block = entry.block;
-                self.release(block, process);
+                keys.insert(key, Entry { count: entry.count - 1, ..entry });
+                self.release(entry.block, process);
             }
-            _ => self.drop_key(process, key),
+            Some(entry) => self.drop_entry(process, &entry),
+            None => {}
         }
     }
 
     pub(super) fn drop_key(&mut self, process: ProcessId, key: Key) {
         if let Some(entry) = self.processes[process].references.keys.remove(&key) {
-            self.processes[process].tally.imported -= entry.imported;
-            (0..entry.count).for_each(|_| self.release(entry.block, process));
+            self.drop_entry(process, &entry);
         }
+    }
+
+    fn drop_entry(&mut self, process: ProcessId, entry: &Entry) {
+        self.processes[process].tally.imported -= entry.imported;
+        (0..entry.count).for_each(|_| self.release(entry.block, process));
     }
 
     pub(super) fn drop_context_keys(&mut self, process: ProcessId, context: ContextKey) {
         let keys = self.processes[process].references.keys.iter();
         let doomed = keys.filter(|(_, entry)| entry.context == Some(context));
-        for (key, block) in doomed.map(|(key, entry)| (*key, entry.block)).collect::<Vec<_>>() {
+        for (key, block) in
+            doomed.map(|(key, entry)| (*key, entry.block)).collect::<BTreeMap<_, _>>()
+        {
             if let Some(facts) = self.facts(block).filter(|facts| facts.process == process) {
                 let (site, bytes) =
                     ((self.stacks.all[facts.stack].site, facts.device), facts.bytes);
@@ -101,9 +110,11 @@ impl Ledger {
         let References { keys, mappings } = &self.processes[process].references;
         let mapped = mappings.range(..=address).next_back();
         let mapped = mapped.filter(|(start, (bytes, _))| address - **start < *bytes);
-        mapped.map(|(_, (_, block))| *block).or_else(|| {
-            let (Key::Pointer(start), entry) = keys.range(..=Key::Pointer(address)).next_back()?
-            else {
+        let mapped = mapped.map(|(_, (_, block))| *block);
+        // An address within an allocation is rare, and takes a search.
+        mapped.or_else(|| self.block_of(process, Key::Pointer(address))).or_else(|| {
+            let below = keys.iter().filter(|(key, _)| **key < Key::Pointer(address));
+            let (Key::Pointer(start), entry) = below.max_by_key(|(key, _)| **key)? else {
                 return None;
             };
             (address - start < self.facts(entry.block)?.bytes.0).then_some(entry.block)

@@ -30,6 +30,10 @@ impl Stream {
         Self { slots: Slots::new(at), parts: [None; PARTS], next: 0, ready, unfolded }
     }
 
+    pub fn position(&self) -> u64 {
+        self.slots.position
+    }
+
     /// The time of the next event, among the first `events`.
     #[inline]
     pub fn peek(

@@ -1,14 +1,16 @@
-//! Merges a run's logs by time, whether they are finished or still growing.
+//! Finds a run's logs, whether they are finished or still growing.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
+mod merge;
+mod progress;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, STAMP_RESOLUTION};
-use gputrace_format::{Ending, OpenError, Reader, Record, Time};
+use gputrace_format::{OpenError, Reader, Record, Time};
 
 use super::chunks::Chunks;
 use crate::ledger::{Event, Identity, Ledger, LogId};
@@ -52,12 +54,6 @@ impl Logs {
 
     pub fn other_boots(&self) -> impl Iterator<Item = &String> {
         self.boots.iter().filter(|boot| Some(*boot) != self.boot.as_ref())
-    }
-
-    pub fn read_all(&mut self, ledger: &mut Ledger) -> Result<()> {
-        self.discover(ledger)?;
-        self.read_until(Time(u64::MAX), ledger, |_| false);
-        Ok(())
     }
 
     /// Opens the logs that are new since the last call. Gives the writers of all new files, finished
@@ -123,49 +119,6 @@ impl Logs {
             }
         }
         Ok(writers)
-    }
-
-    /// Applies the records up to `limit`. `lives` says whether a log's writer may still append.
-    pub fn read_until(
-        &mut self,
-        limit: Time,
-        ledger: &mut Ledger,
-        lives: impl Fn(Option<Identity>) -> bool,
-    ) {
-        let mut heads = BinaryHeap::new();
-        for id in self.open.keys().copied().collect::<Vec<_>>() {
-            if let Some(log) = self.open.get_mut(&id).filter(|log| log.is_live) {
-                log.is_live = lives(log.writer);
-                // A header that cannot be read again shows as damage at the next read.
-                let _ = log.reader.resume(log.is_live);
-            }
-            heads.extend(self.peek(id, ledger).map(|time| Reverse((time, id))));
-        }
-        while let Some(Reverse((_, id))) = heads.pop().filter(|Reverse((time, _))| *time <= limit) {
-            if let Some((time, mut record)) = self.open.get_mut(&id).and_then(|log| log.next.take())
-            {
-                super::secrets::mask(&mut record);
-                ledger.apply(Event::Record(id, time, record));
-            }
-            heads.extend(self.peek(id, ledger).map(|time| Reverse((time, id))));
-        }
-    }
-
-    /// The time of the log's next record. A log that will have none is closed.
-    fn peek(&mut self, id: LogId, ledger: &mut Ledger) -> Option<Time> {
-        let log = self.open.get_mut(&id)?;
-        if log.next.is_none() {
-            match log.reader.read() {
-                Ok(next) => log.next = Some(next),
-                Err(Ending::Whole) if log.is_live => {}
-                Err(ending) => {
-                    self.open.remove(&id);
-                    ledger.apply(Event::End(id, ending));
-                    return None;
-                }
-            }
-        }
-        log.next.as_ref().map(|(time, _)| *time)
     }
 
     /// Whether a call that is still under way hides later records of that process.
