@@ -1,12 +1,15 @@
 """More tensors than the log could list, and the cap on a run's size."""
 
+import os
 import signal
+import subprocess
 import sys
+import time
 
 import pytest
 
 from harness import GIB, MIB
-from harness.lab import only
+from harness.lab import BINARY, only
 
 # With this cap, a run folds its tensors from the first.
 SMALL = {"GPUTRACE_RUN_MIB": 64}
@@ -31,7 +34,9 @@ def test_an_engine_that_sees_no_boundary_has_exact_leaks_and_peaks(lab, how):
             engine.ask("tensors.drop(max(tensors.live)), tensors.churn({MANY}, GIB)")
         def test_low(): engine.ask("tensors.churn({MANY})")
     """
-    run = getattr(lab, how)(code, env=SMALL | {"GPUTRACE_WAIT": 0}, **({"wait": 0} if how == "gate" else {}))
+    run = getattr(lab, how)(
+        code, env=SMALL | {"GPUTRACE_WAIT": 0}, **({"wait": 0} if how == "gate" else {})
+    )
     assert run.outcomes() == ([("FAILED", "test_keeps")] if how == "gate" else [])
     leak = only(finding for finding in run.report.findings if finding.fails)
     assert (leak.test, leak.bytes) == ("test_suite.py::test_keeps", 2 * GIB)
@@ -114,3 +119,31 @@ def test_a_cap_that_is_no_size_is_named_once_and_ignored(lab, value):
     run = lab.python("Worker().ask('alloc(MIB)')", env={"GPUTRACE_RUN_MIB": value})
     assert only(run.err.splitlines()).startswith(f'gputrace: GPUTRACE_RUN_MIB is "{value}"')
     assert run.process().held_bytes == MIB
+
+
+def report_slowly(lab, run, errors):
+    """Stops it for a second once it has begun to read. False if it was over by then."""
+    command, env = [BINARY, "report", run.directory], lab.env | {"TERM": "xterm"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=errors) as process:
+        while process.poll() is None:
+            if len(os.listdir(tasks := f"/proc/{process.pid}/task")) > 1:
+                time.sleep(0.02)
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(1)
+                is_reading = process.poll() is None and len(os.listdir(tasks)) > 1
+                process.send_signal(signal.SIGCONT)
+                return is_reading
+    return False
+
+
+def test_a_long_analysis_shows_progress_on_a_terminal_only(lab):
+    run = lab.python("import tensors; tensors.churn(500_000)")
+    screen, terminal = os.openpty()
+    with open(lab.path / "errors", "w") as file:
+        for errors in (file, terminal):
+            assert any(report_slowly(lab, run, errors) for _ in range(10))
+    os.set_blocking(screen, False)
+    shown = os.read(screen, 1 << 16)
+    os.close(screen), os.close(terminal)
+    assert b"gputrace: reading the run" in shown
+    assert (lab.path / "errors").read_text() == ""

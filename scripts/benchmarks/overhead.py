@@ -35,16 +35,18 @@ def pairs(stage: Stage) -> Iterator[Row]:
     for stacks, label in ((1, "one stack"), (1000, "1,000 stacks")):
         with stage.output() as output:
             with contextlib.ExitStack() as stack:
-                workers = {name: stack.enter_context(stage.worker(name, output)) for name in TRACERS}
+                workers = {
+                    name: stack.enter_context(stage.worker(name, output)) for name in TRACERS
+                }
                 micros = added(workers, f"loops.pairs(long({count}), {stacks})", count)
             sites = report(output)["processes"][0]["sites"]
             expect("pairs", sum(site["total_allocations"] for site in sites), (1 + ROUNDS) * count)
         ratio = micros["gputrace"] / micros["memray"]
         yield Row(
             f"added to an allocate-and-free pair, {label}",
-            f"{micros['gputrace']:.2f} µs, {ratio:.2f}× memray",
+            f"{micros['gputrace']:.2f} µs, {ratio:.2f}x memray",
             f"memray {micros['memray']:.2f} µs, heaptrack {micros['heaptrack']:.2f} µs",
-            "0.5× memray",
+            "0.5x memray",
             ratio <= 0.5,
         )
 
@@ -54,7 +56,9 @@ def tensors(stage: Stage) -> Iterator[Row]:
     with stage.output() as output:
         with contextlib.ExitStack() as stack:
             outputs = {"untraced": None, "gputrace": output, "PyTorch": None}
-            workers = {name: stack.enter_context(stage.torch_worker(outputs[name])) for name in outputs}
+            workers = {
+                name: stack.enter_context(stage.torch_worker(outputs[name])) for name in outputs
+            }
             workers["PyTorch"].ask("record_history()")
             micros = added(workers, f"tensors({count})", count)
             megabytes = memory_added(workers)
@@ -63,9 +67,9 @@ def tensors(stage: Stage) -> Iterator[Row]:
     ratio = micros["gputrace"] / micros["PyTorch"]
     yield Row(
         "added to a tensor's allocation and free",
-        f"{micros['gputrace']:.2f} µs, {ratio:.2f}× PyTorch",
+        f"{micros['gputrace']:.2f} µs, {ratio:.2f}x PyTorch",
         f"PyTorch's recorder {micros['PyTorch']:.2f} µs",
-        "0.5× PyTorch",
+        "0.5x PyTorch",
         ratio <= 0.5,
     )
     yield Row(
@@ -110,7 +114,9 @@ def milliseconds(commands: list[tuple[list[str], dict[str, str]]], rounds: int) 
         return (time.perf_counter() - began) * 1000
 
     turns = [[once(*command) for command in commands] for _ in range(rounds)]
-    return [statistics.median(turn[at] - turn[0] for turn in turns) for at in range(1, len(commands))]
+    return [
+        statistics.median(turn[at] - turn[0] for turn in turns) for at in range(1, len(commands))
+    ]
 
 
 def start_up(stage: Stage) -> Iterator[Row]:

@@ -32,7 +32,8 @@ class Worker:
 
     def ask(self, expression: str) -> tuple[Any, float]:
         """Its value, and the seconds of CPU time that the calling thread took."""
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         print(expression, file=self.process.stdin, flush=True)
         for line in self.process.stdout:
             if line.startswith("done "):
@@ -59,9 +60,15 @@ class Stage:
         yield folder
         shutil.rmtree(folder)
 
-    def python(self, tracer: str, output: Path, *words: str | Path, cap_mib: int = 1024) -> list[str]:
+    def python(
+        self, tracer: str, output: Path, *words: str | Path, cap_mib: int = 1024
+    ) -> list[str]:
         """The command that runs Python under a tracer."""
-        ours = [f"LD_PRELOAD={self.library}", f"GPUTRACE_DIR={output}", f"GPUTRACE_RUN_MIB={cap_mib}"]
+        ours = [
+            f"LD_PRELOAD={self.library}",
+            f"GPUTRACE_DIR={output}",
+            f"GPUTRACE_RUN_MIB={cap_mib}",
+        ]
         memray = ["-m", "memray", "run", "--quiet", "--native", "-f", "-o", f"{output}/memray"]
         command = {
             "untraced": [sys.executable],

@@ -46,7 +46,8 @@ def trainer(command: list[str]) -> Iterator[Callable[[str, int], float]]:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
 
         def turn(model: str, steps: int) -> float:
-            assert process.stdin and process.stdout
+            assert process.stdin
+            assert process.stdout
             print(model, steps, file=process.stdin, flush=True)
             if not (answer := process.stdout.readline()):
                 sys.exit(f"the training loop ended:\n{process.communicate()[1]}")

@@ -46,15 +46,17 @@ def trace_and_analyse(stage: Stage, tracer: str, events: int) -> Analysis:
 
 
 def analysis(stage: Stage, most: int) -> Iterator[Row]:
-    ours, peer = (trace_and_analyse(stage, name, 10 * MILLION) for name in ("gputrace", "heaptrack"))
+    ours, peer = (
+        trace_and_analyse(stage, name, 10 * MILLION) for name in ("gputrace", "heaptrack")
+    )
     ratio = ours.millions_a_second / peer.millions_a_second
     yield Row(
         "analysis of 10 million events",
-        f"{ours.millions_a_second:.1f} million a second, {ratio:.1f}× heaptrack_print; "
+        f"{ours.millions_a_second:.1f} million a second, {ratio:.1f}x heaptrack_print; "
         f"{ours.cpu_seconds:.1f} s of CPU",
         f"heaptrack_print {peer.millions_a_second:.1f} million a second; "
         f"{peer.cpu_seconds:.1f} s of CPU",
-        "2.5× heaptrack_print",
+        "2.5x heaptrack_print",
         ratio >= 2.5,
     )
     large = trace_and_analyse(stage, "gputrace", most)

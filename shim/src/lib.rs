@@ -7,6 +7,7 @@
 //! - No thread, signal handler, CUDA context or open descriptor of our own, and no thread-local
 //!   destructor, since registering one takes the loader's lock.
 //! - No `dl*` call on our own behalf: symbols are found by reading ELF tables (`loader`).
+//! - A call from a stack that is known takes no lock and makes no system call, until the log grows.
 //! - No lock survives a fork. A child drops its parent's state unread and makes its own.
 //! - Whatever can run inside `malloc`, a signal handler, a fork handler or a vforked child (`dlsym`,
 //!   `close`, `exec`) neither allocates nor waits for a lock. The one exception is a `close` or

@@ -87,9 +87,8 @@ fn on_card(device: Device, work: impl FnOnce(&mut Recorder)) {
 
 fn record_change(recorder: &mut Recorder, address: u64, change: i64, theirs: i64, device: u8) {
     let process = recorder.process;
-    let ours = process.pytorch.sums.as_flattened()[usize::from(device)]
-        .fetch_add(change, Relaxed)
-        .wrapping_add(change);
+    let sum = &process.pytorch.sums.as_flattened()[usize::from(device)];
+    let ours = sum.fetch_add(change, Relaxed).wrapping_add(change);
     let is_full = process.writer().is_some_and(|writer| {
         !writer.has_room_for_tensors() || writer.length() > settings::get().tensor_limit
     });

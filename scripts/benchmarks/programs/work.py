@@ -1,4 +1,4 @@
-"""For each line of input, evaluates it under 30 Python frames, and prints its value and CPU time."""
+"""Evaluates each line of input under 30 Python frames, and prints its value and CPU time."""
 
 import ctypes
 import json

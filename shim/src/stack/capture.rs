@@ -8,6 +8,7 @@ use gputrace_format::{CodeId, Frame, ModuleId, Record, StackId};
 use super::python::{self, PythonFrame};
 use super::snapshot::Module;
 use super::unwind::{self, NativeFrame};
+use super::workspace::Workspace;
 use super::{Bounds, Lease, Snapshot};
 use crate::arch::Registers;
 use crate::process::Process;
@@ -23,14 +24,20 @@ pub fn capture(
     registers: Registers,
     bounds: Bounds,
 ) -> StackId {
-    let known = space.known.find(registers, bounds).ok().map(|native| identify(space, native));
-    let defined = known.filter(|id| process.stacks.seen.has(id.0));
-    defined.unwrap_or_else(|| learn(process, space, registers, bounds))
+    let Workspace { known, snapshot, .. } = &mut **space;
+    if let Ok(native) = known.find(registers, bounds) {
+        let id = identify(snapshot, native.hash);
+        if id == native.defined || process.stacks.seen.has(id.0) {
+            native.defined = id;
+            return id;
+        }
+    }
+    learn(process, space, registers, bounds)
 }
 
 #[inline]
-fn identify(space: &Lease, native: u64) -> StackId {
-    let python = space.snapshot.python.as_ref().map_or(0, |python| python.hash_frames());
+fn identify(snapshot: &Snapshot, native: u64) -> StackId {
+    let python = snapshot.python.as_ref().map_or(0, |python| python.hash_frames());
     StackId(FixedState::default().hash_one((native, python)))
 }
 
@@ -48,7 +55,7 @@ fn learn(process: &Process, lease: &mut Lease, registers: Registers, bounds: Bou
     if let Some(miss) = miss.filter(|_| is_plain) {
         space.known.add(miss, &space.unwinding.clues, native, &process.stacks.weight);
     }
-    let id = identify(lease, native);
+    let id = identify(&space.snapshot, native);
     process.stacks.seen.once(id.0, || {
         process.record_title();
         lease.python_frames(bounds);

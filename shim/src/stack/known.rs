@@ -1,7 +1,8 @@
 //! The native stacks that have been unwound, known again by re-reading their clues.
 //!
 //! Unwinding is a function of where it starts and of the words that it reads. So stacks that start
-//! alike form a tree, which forks where one address has held different words.
+//! alike form a tree, which forks where one address has held different words. Programs repeat
+//! themselves, so the stack that followed the last one before is tried first.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,80 +10,107 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::fast::FixedState;
+use gputrace_format::StackId;
 
 use super::Bounds;
 use super::unwind::{Clue, REGISTER};
 use crate::arch::Registers;
 
-/// For all of a process's trees together, counting a branch as this many clues: about 6 MB.
-const MAX_CLUES: usize = 400_000;
-const BRANCH: usize = 4;
+/// For all of a process's trees together, counting a stack as that many more: about 8 MB.
+const MAX_CLUES: usize = 500_000;
+const STACK: usize = 8;
 
 #[derive(Default)]
 pub struct Known {
+    stacks: Vec<Stack>,
     clues: Vec<Clue>,
-    branches: HashMap<Fork, Branch, FixedState>,
-    weight: usize,
+    forks: HashMap<Fork, usize, FixedState>,
+    last: usize,
 }
 
-/// Where a branch begins: for a root, the instruction and the stack pointer; otherwise the place
-/// of the clue that did not hold, and the word that was there.
+/// The instruction, the stack pointer and the top of the thread's stack.
+type Root = [u64; 3];
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Fork(u64, u64);
-
-struct Branch {
-    clues: Range<u32>,
-    /// Of the thread's stack.
-    top: u64,
-    /// Of the frames of the stack that it ends in.
-    hash: u64,
+enum Fork {
+    Root(Root),
+    /// The clue that did not hold, by its place in `clues`, and the word that was there.
+    Word(usize, u64),
 }
 
-/// Where a stack left the tree, and how many of its clues the tree has by then.
-pub struct Miss {
-    fork: Fork,
-    depth: usize,
-    top: u64,
+pub struct Stack {
+    root: Root,
+    clues: Range<usize>,
+    /// Of its frames.
+    pub hash: u64,
+    /// The last id, of these frames with Python ones, that the log was seen to define.
+    pub defined: StackId,
+    successor: usize,
 }
+
+/// Where a stack left the tree.
+pub struct Miss(Fork, Root);
 
 impl Known {
     #[inline]
-    pub fn find(&self, registers: Registers, bounds: Bounds) -> Result<u64, Miss> {
+    pub fn find(&mut self, registers: Registers, bounds: Bounds) -> Result<&mut Stack, Miss> {
+        let root = [registers.pc, registers.sp, bounds.top()];
         let frame = Registers::frame_in(&registers.for_unwinding());
-        let (mut fork, mut depth) = (Fork(registers.pc, registers.sp), 0);
-        // An earlier thread's stack may have had this place, and reached higher.
-        while let Some(branch) = self.branches.get(&fork).filter(|it| it.top == bounds.top()) {
-            let start = branch.clues.start as usize;
-            let clues = &self.clues[start..branch.clues.end as usize];
-            let found = |at| {
-                let at = if at == REGISTER { &raw const frame } else { at as *const u64 };
-                // SAFETY: a clue lies between the same stack pointer and the same top as ours.
-                unsafe { at.read_volatile() }
+        let guess = self.stacks.get(self.last).map(|last| last.successor);
+        let is_right = |guess: &usize| {
+            let stack = &self.stacks[*guess];
+            stack.root == root && self.first_wrong(stack.clues.clone(), frame).is_none()
+        };
+        self.last = match guess.filter(is_right) {
+            Some(guess) => guess,
+            None => self.search(root, frame)?,
+        };
+        Ok(&mut self.stacks[self.last])
+    }
+
+    fn search(&mut self, root: Root, frame: u64) -> Result<usize, Miss> {
+        let (mut fork, mut depth) = (Fork::Root(root), 0);
+        while let Some(&index) = self.forks.get(&fork) {
+            let Range { start, end } = self.stacks[index].clues;
+            let Some((place, word)) = self.first_wrong((start + depth).min(end)..end, frame) else {
+                self.stacks[self.last].successor = index;
+                return Ok(index);
             };
-            let Some(index) = clues.iter().position(|&(at, word)| found(at) != word) else {
-                return Ok(branch.hash);
-            };
-            (fork, depth) =
-                (Fork((start + index) as u64, found(clues[index].0)), depth + index + 1);
+            (fork, depth) = (Fork::Word(place, word), place - start + 1);
         }
-        Err(Miss { fork, depth, top: bounds.top() })
+        Err(Miss(fork, root))
+    }
+
+    /// Call only for a stack with the calling thread's root.
+    #[inline]
+    fn first_wrong(&self, places: Range<usize>, frame: u64) -> Option<(usize, u64)> {
+        let clues = self.clues[places.clone()].iter();
+        places.zip(clues).find_map(|(place, &(at, word))| {
+            let at = if at == REGISTER { &raw const frame } else { at as *const u64 };
+            // SAFETY: a clue lies between its root's stack pointer and top, and so on our live stack.
+            let found = unsafe { at.read_volatile() };
+            (found != word).then_some((place, found))
+        })
     }
 
     /// `total` is the weight of all trees. The one that takes it too far starts afresh.
-    pub fn add(&mut self, miss: Miss, clues: &[Clue], hash: u64, total: &AtomicUsize) {
-        let Miss { fork, depth, top } = miss;
-        let Some(rest) = clues.get(depth..) else { return };
-        let weight = rest.len() + BRANCH;
-        self.weight += weight;
-        if total.fetch_add(weight, Relaxed) > MAX_CLUES && self.weight > MAX_CLUES / 64 {
-            return self.forget(total);
+    pub fn add(&mut self, Miss(fork, root): Miss, clues: &[Clue], hash: u64, total: &AtomicUsize) {
+        let start = self.clues.len();
+        self.clues.extend(clues);
+        self.forks.insert(fork, self.stacks.len());
+        let (clues, defined) = (start..self.clues.len(), StackId::default());
+        let weight = clues.len() + STACK;
+        self.stacks.push(Stack { root, clues, hash, defined, successor: 0 });
+        if total.fetch_add(weight, Relaxed) > MAX_CLUES && self.weight() > MAX_CLUES / 64 {
+            self.forget(total);
         }
-        let start = self.clues.len() as u32;
-        self.clues.extend(rest);
-        self.branches.insert(fork, Branch { clues: start..self.clues.len() as u32, top, hash });
     }
 
     pub fn forget(&mut self, total: &AtomicUsize) {
-        total.fetch_sub(std::mem::take(self).weight, Relaxed);
+        total.fetch_sub(std::mem::take(self).weight(), Relaxed);
+    }
+
+    fn weight(&self) -> usize {
+        self.clues.len() + self.stacks.len() * STACK
     }
 }
