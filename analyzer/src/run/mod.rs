@@ -54,13 +54,7 @@ impl Run {
         directory: &Path,
         until: Option<Time>,
     ) -> Result<Self> {
-        match until {
-            None => logs.read_all(&mut ledger)?,
-            Some(until) => {
-                logs.discover(&mut ledger)?;
-                logs.read_until(until, &mut ledger, |_| false);
-            }
-        }
+        logs.read_all(until.unwrap_or(Time(u64::MAX)), &mut ledger)?;
         if ledger.processes.values().len() == 0 {
             let cause = ledger.gaps.iter().find_map(|(_, gap)| match gap {
                 Gap::Unreadable(cause) => Some(cause.as_str()),

@@ -35,13 +35,9 @@ impl Log {
 }
 
 impl Logs {
-    pub fn read_all(&mut self, ledger: &mut Ledger) -> Result<()> {
-        self.read_once(Time(u64::MAX), ledger)
-    }
-
     /// Applies the records up to `limit`, of logs that will not be read again. They are decoded on
     /// another thread.
-    pub fn read_once(&mut self, limit: Time, ledger: &mut Ledger) -> Result<()> {
+    pub fn read_all(&mut self, limit: Time, ledger: &mut Ledger) -> Result<()> {
         self.discover(ledger)?;
         let (sender, parcels) = sync_channel(PARCELS);
         std::thread::scope(|scope| {
