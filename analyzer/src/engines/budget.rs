@@ -64,7 +64,7 @@ pub enum Source {
     Message,
     /// Worked out from the size of its pool.
     Pool,
-    /// The engine's default, since the setting was not seen.
+    /// It was not seen, so this is the engine's default, or 1 if it has none.
     Default,
     Recommended,
 }

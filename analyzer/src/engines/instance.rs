@@ -159,7 +159,10 @@ pub(super) fn figures(
     ];
     figures.fraction = known.into_iter().find_map(|(fraction, source)| Some((fraction?, source)));
     let doubts = [
-        (figures.weights == Bytes::ZERO, "No weights were seen to load, so they count as nothing."),
+        (
+            figures.weights == Bytes::ZERO,
+            "No weights were seen to load, so the real lowest setting is higher.",
+        ),
         (
             profile.is_obscure,
             "No rule matched its pool, so what it took later is left out; see engine-rules.",

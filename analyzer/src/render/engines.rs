@@ -54,7 +54,7 @@ fn source(source: Source) -> &'static str {
         Source::Given => "as given",
         Source::CommandLine | Source::Message => "as it ran",
         Source::Pool => "as it ran, by its pool's size",
-        Source::Default => "its default",
+        Source::Default => "assumed",
         Source::Recommended => "recommended",
     }
 }

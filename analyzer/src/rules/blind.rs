@@ -76,7 +76,7 @@ fn of_gap(who: &str, gap: &Gap) -> Finding {
         ),
         Gap::Dropped(records) => blind(
             format!("{who} stopped recording and missed {}.", count(*records, "record")),
-            "check the run directory's space and the file-size limit; a log holds 1 GiB at most",
+            "check the run directory's space and the file-size limit, or raise GPUTRACE_RUN_MIB",
         ),
         Gap::Damaged(damage) => blind(
             format!("The log of {who} {damage}, and the rest of it is lost."),
@@ -106,9 +106,9 @@ fn of_gap(who: &str, gap: &Gap) -> Finding {
         ),
         Gap::Unseen(Unseen::TensorVolume) => blind(
             format!(
-                "The tensors of {who} filled their share of its log, so from then on its pool is opaque."
+                "The tensors of {who} filled their share of the run's size, so from then on its pool is opaque."
             ),
-            "split the run, or set GPUTRACE_TENSOR_MIB=0 to trace at the driver only",
+            "raise GPUTRACE_RUN_MIB, or set GPUTRACE_TENSOR_MIB=0 to trace at the driver only",
         ),
         Gap::Lost(Loss::Collector) => blind(
             "The collector ended or stopped answering, so the cards were not sampled from then on."
