@@ -43,7 +43,7 @@ pub struct Holding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Use {
-    InUse,
+    Live,
     /// PyTorch's segments, where its tensors are not seen.
     Segments,
     /// The parts of PyTorch's segments that no tensor uses.
@@ -97,7 +97,7 @@ impl Ledger {
                 true => (Use::TorchCache, maker.tensors.idle(facts)),
                 false => (Use::Segments, facts.bytes),
             },
-            Nature::Allocation(_) | Nature::Tensor => (Use::InUse, facts.bytes),
+            Nature::Allocation(_) | Nature::Tensor => (Use::Live, facts.bytes),
             Nature::Cache => (Use::DriverCache, facts.bytes),
             Nature::Counted | Nature::Context | Nature::External => return None,
         };

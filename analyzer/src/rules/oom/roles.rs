@@ -68,7 +68,7 @@ impl<'a> Roles<'a> {
         let pool = match holding.usage {
             Use::TorchCache | Use::Segments => Some(PYTORCH),
             Use::DriverCache => Some("the driver"),
-            Use::InUse | Use::Returning => holding.stack.and_then(|stack| pool_at(ledger, stack)),
+            Use::Live | Use::Returning => holding.stack.and_then(|stack| pool_at(ledger, stack)),
         };
         let is_cache = matches!(holding.usage, Use::TorchCache | Use::DriverCache);
         let is_victims = |span| call.test == Some(ledger.outermost(span));
