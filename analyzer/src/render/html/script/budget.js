@@ -8,7 +8,7 @@ function fractionText(fraction) {
 }
 
 function outcome({ boots, fits }) {
-  if (!boots) return tag("✕ does not boot", "bad");
+  if (!boots) return tag("✕ no boot", "bad");
   return fits ? tag("✓ works", "good") : tag("! too little slack", "warn");
 }
 

@@ -2,7 +2,7 @@
 
 import { processName, size } from "../format.js";
 import { layersOf } from "./layer.js";
-import { colour, fitting, texture, write } from "./paint.js";
+import { colour, fitting, texture, writeOnPlate } from "./paint.js";
 
 /** Gives each series that has room for a label, with the box for it. */
 export function drawBands({ pen, width, y, view }, card) {
@@ -51,9 +51,6 @@ export function drawLabel({ pen }, { process }, box) {
   ];
   const text = fitting(pen, texts, box.width - 12);
   if (!text) return;
-  const [middle, length] = [(box.high + box.low) / 2, pen.measureText(text).width];
-  const left = box.x + (box.width - length) / 2;
-  pen.fillStyle = colour("plate");
-  pen.fillRect(left - 4, middle - 8, length + 8, 15);
-  write(pen, text, left, middle, "text");
+  const left = box.x + (box.width - pen.measureText(text).width) / 2;
+  writeOnPlate(pen, text, left, (box.high + box.low) / 2);
 }

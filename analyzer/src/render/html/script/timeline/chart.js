@@ -10,7 +10,7 @@ const FOOT = 7;
 // Test boundaries closer than this, on average, would be a grey wash.
 const BOUNDARY_PIXELS = 7;
 
-function drawGrid({ pen, width, top, y }) {
+function drawGrid({ pen, width, top, y }, card) {
   const [scale, unit] = unitOf(top / 2);
   const rough = top / scale / (y(0) > 150 ? 5 : 4);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -25,6 +25,7 @@ function drawGrid({ pen, width, top, y }) {
       ],
       "line",
     );
+    if (value && Math.abs(level - y(card.total_bytes)) < 12) continue;
     write(pen, value ? `${value} ${unit}` : "0", -6, level, "dim", "right");
   }
 }
@@ -101,9 +102,8 @@ function drawFailures({ pen, width, x, y }, card) {
 
 function drawCapacity({ pen, width, top, y }, { total_bytes: total }) {
   if (total === 0) return;
-  const text = `capacity ${size(total)}`;
   if (total > top) {
-    write(pen, `↑ ${text}, above this scale`, width - 4, 9, "dim", "right");
+    write(pen, `↑ capacity ${size(total)}, above this scale`, width - 4, 9, "dim", "right");
     return;
   }
   stroke(
@@ -115,7 +115,7 @@ function drawCapacity({ pen, width, top, y }, { total_bytes: total }) {
     "text",
     { dash: [7, 4], width: 1.5 },
   );
-  write(pen, text, width - 4, y(total) - 9, "text", "right");
+  write(pen, "capacity", -6, y(total), "text", "right");
 }
 
 /** The most that any of the card's layers reaches. */
@@ -141,7 +141,7 @@ export function drawChart(canvas, card, view, tests) {
     x: (time) => ((time - view.from) / (view.to - view.from)) * width,
     y: (bytes) => floor - (bytes / top) * (floor - HEADROOM),
   };
-  drawGrid(plot);
+  drawGrid(plot, card);
   const labels = drawBands(plot, card);
   drawBoundaries(plot, tests);
   drawLine(plot, layers.used, "sampled", { width: 1.25 });

@@ -87,6 +87,13 @@ export function write(pen, text, x, y, name, align = "left") {
   pen.fillText(text, x, y);
 }
 
+/** Legible on any band. */
+export function writeOnPlate(pen, text, x, y) {
+  pen.fillStyle = colour("plate");
+  pen.fillRect(x - 4, y - 8, pen.measureText(text).width + 8, 15);
+  write(pen, text, x, y, "text");
+}
+
 /** The first of the texts that fits. */
 export function fitting(pen, texts, width) {
   return texts.find((text) => pen.measureText(text).width <= width);

@@ -115,7 +115,7 @@ export function timelineView(section) {
     const caption = el(
       "figcaption",
       el("b", card.label),
-      ` at most ${size(layersOf(card).allocated.peak)} allocated · ${card.name}`,
+      ` at most ${size(layersOf(card).allocated.peak)} allocated of ${size(card.total_bytes || null)} · ${card.name}`,
     );
     return el("figure", { style: { order: 2 * card.place } }, caption, element);
   }
