@@ -5,6 +5,8 @@ mod collector;
 pub mod commands;
 mod engines;
 mod export;
+#[cfg(test)]
+mod fuzz;
 mod handle;
 mod ledger;
 mod libraries;
