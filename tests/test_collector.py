@@ -17,8 +17,10 @@ HOLDS = "alloc(GIB); time.sleep(1); os._exit(0)"
 COLLECTOR_PID = "int(glob.glob(os.environ['GPUTRACE_DIR'] + '/collector-*')[0].split('-')[-2])"
 
 
-def collector_pid(run):
-    return int(only(run.directory.glob("collector-*")).name.split("-")[1])
+def collector_pid(directory):
+    """The first one's. A launcher that has lost it writes a log of the same kind."""
+    names = [path.stem.split("-") for path in directory.glob("collector-*")]
+    return int(min(names, key=lambda name: int(name[2]))[1])
 
 
 def misreport(lab, quirk, **variables):
@@ -141,8 +143,9 @@ def test_it_survives_a_signal_to_the_tests_group_and_ends_with_the_run(lab):
     run = lab.plugin(code, "--gputrace-fail", "-v", start_new_session=True)
     assert run.status == -9
     assert ".F" in run.out.replace("..", ".")
-    wait_until(lambda: not is_running(collector_pid(run)), "the collector to end")
+    wait_until(lambda: not is_running(collector_pid(run.directory)), "the collector to end")
     assert not any("collector" in note for note in run.report.notes)
+    assert "The collector ended or stopped answering" in only(run.findings("blind")).message
 
 
 @pytest.mark.parametrize("signal", [9, 19], ids=["killed", "stopped"])
@@ -154,7 +157,7 @@ def test_if_it_dies_the_tests_go_on_and_the_report_says_so(lab, signal):
         def test_sound(): pass
     """)
     if signal != 9:
-        os.kill(collector_pid(run), 9)
+        os.kill(collector_pid(run.directory), 9)
     assert (run.outcomes(), run.status) == ([], 1)
     assert "3 passed" in run.out
     assert "tests went on without the collector" in run.out
@@ -164,7 +167,7 @@ def test_if_it_dies_the_tests_go_on_and_the_report_says_so(lab, signal):
 
 def collectors_sockets(directory):
     """The names of the collector's local sockets, and how many sockets it has in all."""
-    pid = int(only(directory.glob("collector-*")).name.split("-")[1])
+    pid = collector_pid(directory)
     files = [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
     inodes = {file.rpartition("[")[2][:-1] for file in files if "socket:" in file}
     rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]

@@ -95,7 +95,7 @@ def test_waiting_for_free_memory_returns_or_names_the_holders(lab):
         say(pid=engine.pid)
     """)
     first, holder = run.said["40g"].splitlines()
-    assert first == "GPU 0 has 19.50 GiB free after 0.1 s, and 40.00 GiB is wanted"
+    assert first == "After 0.1 s, GPU 0 has 19.50 GiB free, and 40.00 GiB is wanted"
     assert holder.startswith(f"  pid {run.said.pid} (python")
     assert holder.endswith("holds 60.50 GiB, started by test_engine")
     assert "only 80.00 GiB in all" in run.said["1 TB"]
@@ -149,7 +149,10 @@ def test_a_shell_script_marks_its_tests(lab):
     assert run.out == lab.untraced("sh", script).succeeded().out == "5\n"
     peaks = [(test.id, test.peak_bytes / MIB) for test in run.report.tests]
     assert peaks == [("first one", 1024), ("second", 8), ("third", 1024), ("fourth", 8)]
-    assert run.reasons() == [("outlived-scope", name, 8 * MIB) for name in ("fourth", "second")]
+    assert run.reasons() == [
+        ("outlived-scope", "fourth", 8 * MIB),
+        ("parent-gone", "second", 8 * MIB),
+    ]
 
 
 def test_ctest_has_a_span_for_each_process(lab):

@@ -120,7 +120,7 @@ pub fn main(command: Command) -> Result<u8> {
             json!({"is_used": is_used})
         }
     };
-    emit(&answer.to_string(), None).map(|()| 0)
+    emit(answer.to_string(), None).map(|()| 0)
 }
 
 fn settings_of(owner: u32) -> String {
