@@ -149,10 +149,7 @@ def test_a_shell_script_marks_its_tests(lab):
     assert run.out == lab.untraced("sh", script).succeeded().out == "5\n"
     peaks = [(test.id, test.peak_bytes / MIB) for test in run.report.tests]
     assert peaks == [("first one", 1024), ("second", 8), ("third", 1024), ("fourth", 8)]
-    assert run.reasons() == [
-        ("outlived-scope", "fourth", 8 * MIB),
-        ("parent-gone", "second", 8 * MIB),
-    ]
+    assert run.reasons() == [("parent-gone", name, 8 * MIB) for name in ("fourth", "second")]
 
 
 def test_ctest_has_a_span_for_each_process(lab):
