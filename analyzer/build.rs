@@ -24,6 +24,9 @@ fn main() {
             "--target",
         ])
         .args([&target, &"--target-dir".into(), &shared.clone().into()])
+        // So that the writer is inlined into the hooks.
+        .env("CARGO_PROFILE_RELEASE_LTO", "fat")
+        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_BUILD_BUILD_DIR")
         .status();

@@ -71,11 +71,12 @@ def analysis(stage: Stage, most: int) -> Iterator[Row]:
 
 def disk(stage: Stage, events: int) -> Iterator[Row]:
     """The cap is 1 GiB for each billion events."""
-    tests, cap_mib = 100, 1024 * events // 10**9
+    tests, cap_mib = events // (10 * MILLION), 1024 * events // 10**9
     with stage.output() as output:
         with stage.worker("gputrace", output, cap_mib) as worker:
             truth = [worker.ask(f"test('{at}', {events // tests})")[0] for at in range(tests)]
         size, found = sum(path.stat().st_size for path in output.iterdir()), report(output)
+        reading = analyse(["gputrace", "report", output], events)
     cards = [test["devices"][0] for test in found["tests"]]
     figures = [
         [
@@ -91,7 +92,8 @@ def disk(stage: Stage, events: int) -> Iterator[Row]:
     expect("enough tensors", 2 * made >= events, True)
     yield Row(
         f"disk for {events // MILLION:,} million tensor events in {tests} tests",
-        f"{size / MIB:.0f} MiB, every peak and leak exact",
+        f"{size / MIB:.0f} MiB, every peak and leak exact; analysed in "
+        f"{reading.cpu_seconds:.0f} s of CPU and {reading.megabytes:.0f} MB",
         "",
         f"{cap_mib:,} MiB",
         size <= cap_mib * MIB,
