@@ -1,7 +1,7 @@
 //! The names of a run's directory and files, and the variables that carry a run to descendants.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use time::OffsetDateTime;
 
@@ -49,8 +49,11 @@ pub const LOST_EXTENSION: &str = "lost";
 /// What a run's writers share. No reader needs it.
 pub const COUNTERS_EXTENSION: &str = "counters";
 
-/// A directory's time stamp can be this coarse, so one this recent may hide a further change.
-pub const STAMP_RESOLUTION: Duration = Duration::from_secs(2);
+/// A directory's time stamp, if a listing that begins now holds for as long as the stamp does. Stamps
+/// can be coarse, so a recent one may hide a further change.
+pub fn settled(stamp: SystemTime) -> Option<SystemTime> {
+    stamp.elapsed().is_ok_and(|age| age > Duration::from_secs(2)).then_some(stamp)
+}
 
 /// A relative path for a new run. These sort by the second at which they began.
 pub fn fresh(pid: u32) -> PathBuf {

@@ -19,7 +19,7 @@ COUNTED_ADDRESS = 1
 _LEAVES = (ModuleType, CodeType, str, bytes, float)
 # Through these packages' objects, everything in the process can be reached.
 _HARNESS = frozenset(["_pytest", "pluggy", "xdist", "execnet", "gputrace"])
-_INSTALLED = ("/site-packages/", "/dist-packages/", "/lib/python3")
+_INSTALLED = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3")
 _POINTERS = (ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int64)
 _monotonic = time.monotonic
 

@@ -215,16 +215,19 @@ impl Collector {
                 .process
                 .is_some_and(|process| self.ledger.processes[process].identity() == runner.identity)
         };
-        let own = failing.iter().filter(is_own);
+        let own = failing
+            .iter()
+            .filter(is_own)
+            .map(|found| json!({"addresses": found.addresses, "are_tensors": found.are_tensors}));
         let table = spans.first().filter(|_| table).map(|test| {
             render::table::render(&builder.test(*test, Vec::new()), &builder.devices())
         });
         Some(json!({
-        "failure": text(&failing),
-        "remark": text(&excused),
-        "table": table,
-        "bytes": failing.iter().map(|found| found.bytes).sum::<Bytes>(),
-        "own_leaks": own.map(|found| json!({"addresses": found.addresses, "are_tensors": found.are_tensors})).collect::<Vec<_>>(),
+            "failure": text(&failing),
+            "remark": text(&excused),
+            "table": table,
+            "bytes": failing.iter().map(|found| found.bytes).sum::<Bytes>(),
+            "own_leaks": own.collect::<Vec<_>>(),
         }))
     }
 }

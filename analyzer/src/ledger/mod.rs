@@ -50,7 +50,7 @@ pub use process::{Process, Tally};
 pub use runner::Runner;
 pub use samples::{Balance, Watch};
 pub use span::{Figures, Owner, Span, SpanKind};
-pub use stacks::{Module, RawFrame, Stacks, is_harness, is_users_python};
+pub use stacks::{Module, RawFrame, Stacks, is_harness, is_installed, is_users_python};
 pub use tensors::{Fragment, Torch};
 
 pub enum Event {

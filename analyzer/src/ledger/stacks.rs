@@ -69,10 +69,14 @@ impl Definitions {
     }
 }
 
-/// Whether a Python file is the user's own: not installed, and not the standard library's.
+/// Whether a file is in an installed package or in Python's standard library.
+pub fn is_installed(file: &str) -> bool {
+    ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen "]
+        .iter()
+        .any(|part| file.contains(part))
+}
+
 pub fn is_users_python(file: &str) -> bool {
-    let elsewhere =
-        ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
     // PyTorch is often built from source, outside any folder of packages.
     let pytorch = [
         "/torch/_",
@@ -82,7 +86,8 @@ pub fn is_users_python(file: &str) -> bool {
         "/torch/optim/",
         "/torch/utils/",
     ];
-    !elsewhere.iter().chain(&pytorch).any(|part| file.contains(part))
+    !is_installed(file)
+        && !pytorch.iter().any(|part| file.contains(part))
         && !file.ends_with("/bin/pytest")
 }
 
@@ -126,8 +131,11 @@ impl Stacks {
             Frame::Truncated => Some(RawFrame::Truncated),
         };
         let is_workspace = log.workspace_code.as_ref().is_some_and(|(holder, code)| {
-frames.iter().any(|frame| matches!(frame, Frame::Native { module, address } if module == holder && code.contains(address)))
-});
+            frames.iter().any(|frame| match frame {
+                Frame::Native { module, address } => module == holder && code.contains(address),
+                _ => false,
+            })
+        });
         let stack = self.intern(
             frames.iter().filter_map(resolve).collect(),
             is_workspace,

@@ -67,7 +67,7 @@ pub fn headline(report: &Report) -> String {
         report.simulated.then(|| "simulated GPU".to_owned()),
     ];
     let scope = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    let has_opaque = findings.clone().any(|finding| finding.reason == "opaque-pool");
+    let has_opaque = findings.clone().any(|finding| finding.is_opaque_pool());
     match report.verdict {
         Verdict::Findings => format!(
             "{} ({scope})",

@@ -103,7 +103,7 @@ impl<'a> Builder<'a> {
         let (ledger, watch) = (self.ledger, &self.ledger.watch);
         let mut notes = Vec::new();
         if ledger.simulated {
-            notes.push("This run used the simulated driver, not a GPU.".to_owned());
+            notes.push(super::SIMULATED.to_owned());
         }
         let pythons = ledger.processes.values().filter_map(|process| process.python.as_ref());
         let unknown: BTreeSet<_> =

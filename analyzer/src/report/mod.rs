@@ -20,3 +20,5 @@ pub use finding::*;
 pub use merge::RunPart;
 pub use model::*;
 pub use orphans::Orphan;
+
+pub const SIMULATED: &str = "This run used the simulated driver, not a GPU.";

@@ -45,15 +45,12 @@ fn of_itself(builder: &Builder, found: &Finding) -> Words {
     }
 }
 
-fn process_name(builder: &Builder, id: ProcessId) -> String {
-    builder.ledger.processes[id].to_string()
-}
-
 fn message(builder: &Builder, found: &Finding) -> String {
     let device = found.device.map(|device| builder.label(device)).unwrap_or_default();
     let what = format!("{} on {device}", found.bytes);
     let owner = found.span.map(|span| builder.owner_name(span)).unwrap_or_default();
-    let process = found.process.map(|process| process_name(builder, process)).unwrap_or_default();
+    let process =
+        found.process.map(|id| builder.ledger.processes[id].to_string()).unwrap_or_default();
     let runner = found.span.map(|span| &builder.ledger.runners[builder.ledger.spans[span].runner]);
     let settings = runner.map_or(&builder.policies.default, |runner| builder.policies.of(runner));
     let host = found
@@ -154,7 +151,7 @@ fn details(builder: &Builder, found: &Finding) -> Vec<String> {
             Some(delay) => format!(", for {:.1} s more", delay.as_secs_f64()),
             None => " and still running".to_owned(),
         };
-        lines.push(format!("held by {}{role}{state}", process_name(builder, id)));
+        lines.push(format!("held by {process}{role}{state}"));
     }
     if let Some(more @ 1..) = found.holders.len().checked_sub(NAMED) {
         lines.push(format!("and by {}", count(more, "more process")));
@@ -165,7 +162,7 @@ fn details(builder: &Builder, found: &Finding) -> Vec<String> {
     {
         lines.push(format!(
             "shared by {}, which had ended or let go of it",
-            process_name(builder, maker)
+            ledger.processes[maker]
         ));
     }
     if let (Some(fixture), Reason::Leak | Reason::Small) = (&found.fixture, found.reason) {
@@ -242,7 +239,7 @@ fn of_blockage(builder: &Builder, blockage: &Blockage) -> Words {
     let Blockage { context, held, capacity, .. } = blockage;
     let batch =
         blockage.batch.map_or("a batch".to_owned(), |tokens| format!("a batch of {tokens}"));
-    let process = process_name(builder, blockage.process);
+    let process = &builder.ledger.processes[blockage.process];
     let mut details: Vec<_> = blockage
         .filler
         .iter()
@@ -259,9 +256,11 @@ fn of_blockage(builder: &Builder, blockage: &Blockage) -> Words {
         String::new()
     };
     details.push(format!("{} failed since{tests}{first}", count(blockage.refusals, "call")));
-    Words {
-message: format!("The KV cache of llama.cpp context {context} in {process} stayed full: it holds {held} of {capacity} tokens, and {batch} did not fit."),
-details,
-fix: Some("clear it after each request, with llama_memory_clear() or, in llama-cpp-python, reset(); or raise n_ctx".to_owned()),
-}
+    let message = format!(
+        "The KV cache of llama.cpp context {context} in {process} stayed full: it holds {held} of \
+         {capacity} tokens, and {batch} did not fit."
+    );
+    let fix = "clear it after each request, with llama_memory_clear() or, in llama-cpp-python, \
+               reset(); or raise n_ctx";
+    Words { message, details, fix: Some(fix.to_owned()) }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use gputrace_format::heirs::Estates;
-use gputrace_format::run_directory::{LogName, STAMP_RESOLUTION};
+use gputrace_format::run_directory::{LogName, settled};
 use gputrace_format::{Census, Living, ProcessKey, Time};
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Result;
@@ -21,7 +21,7 @@ pub struct Roll {
     /// How many had ended when `has_been_alone` was last asked.
     ended_before: usize,
     /// The directory's time stamp, once a listing is known to be up to date with it.
-    listed: Option<Duration>,
+    listed: Option<SystemTime>,
 }
 
 impl Roll {
@@ -58,12 +58,13 @@ impl Roll {
     fn enrol(&mut self, log: &Log) -> Result<()> {
         let directory = &settings::get().directory;
         let stat = rustix::fs::stat(directory)?;
-        let stamp = Duration::new(stat.st_mtime as u64, stat.st_mtime_nsec as u32);
+        let age = Duration::new(stat.st_mtime as u64, stat.st_mtime_nsec as u32);
+        let stamp = SystemTime::UNIX_EPOCH.checked_add(age).unwrap_or(SystemTime::UNIX_EPOCH);
         if self.listed == Some(stamp) {
             return Ok(());
         }
         log.note_if_deleted();
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let listed = settled(stamp);
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         for entry in Dir::new(rustix::fs::open(directory, flags, Mode::empty())?)? {
             if let Some((name, _)) = LogName::parse(&entry?.file_name().to_string_lossy())
@@ -74,7 +75,7 @@ impl Roll {
                 self.alive.insert(name.key);
             }
         }
-        self.listed = (now > stamp + STAMP_RESOLUTION).then_some(stamp);
+        self.listed = listed;
         Ok(())
     }
 }

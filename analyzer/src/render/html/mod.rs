@@ -36,7 +36,7 @@ pub fn render(report: &Report) -> Result<String> {
         verdict => Value::from(Serde(report.verdict)),
         urgent => group(|finding| finding.urgent),
         listed => group(|finding| !finding.urgent),
-        unseen => group(|finding| finding.kind == Kind::Blind || finding.reason == "opaque-pool"),
+        unseen => group(|finding| finding.kind == Kind::Blind || finding.is_opaque_pool()),
         notes => report.notes.clone(),
         devices => Value::from(Serde(&report.devices)),
         hosts => report.has_several_hosts().then(|| Value::from(Serde(&report.runs))),

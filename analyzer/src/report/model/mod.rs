@@ -116,6 +116,10 @@ pub struct Frame {
 }
 
 impl Finding {
+    pub fn is_opaque_pool(&self) -> bool {
+        self.reason == crate::rules::Reason::OpaquePool.name()
+    }
+
     /// A test's id, or `fixture NAME`.
     pub fn owner(&self) -> Option<String> {
         self.test.clone().or_else(|| Some(format!("fixture {}", self.fixture.as_ref()?)))

@@ -9,14 +9,13 @@ use std::collections::{BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::{Frame, Origin};
-use crate::ledger::{Module, ModuleRef, RawFrame, StackRef, Stacks, is_harness, is_users_python};
+use crate::ledger::{
+    Module, ModuleRef, RawFrame, StackRef, Stacks, is_harness, is_installed, is_users_python,
+};
 pub use resolved::Resolved;
 
 /// Native code under these paths is not the user's own.
-const INSTALLED: [&str; 10] = [
-    "/site-packages/",
-    "/dist-packages/",
-    "/lib/python3",
+const LIBRARIES: [&str; 7] = [
     "/.cargo/",
     "/rustc/",
     "/usr/lib",
@@ -173,5 +172,5 @@ fn is_users_native(path: &str) -> bool {
         || ["libffi", "libpython", "libc.so", "libstdc++"]
             .iter()
             .any(|start| name.starts_with(start));
-    !is_system && !INSTALLED.iter().any(|part| path.contains(part))
+    !is_system && !is_installed(path) && !LIBRARIES.iter().any(|part| path.contains(part))
 }

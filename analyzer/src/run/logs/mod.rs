@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, STAMP_RESOLUTION};
+use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, settled};
 use gputrace_format::{OpenError, Reader, Record, Time};
 
 use super::chunks::Chunks;
@@ -69,7 +69,7 @@ impl Logs {
         if self.listed == Some(stamp) {
             return Ok(writers);
         }
-        self.listed = stamp.elapsed().is_ok_and(|age| age > STAMP_RESOLUTION).then_some(stamp);
+        self.listed = settled(stamp);
         let entries = std::fs::read_dir(&self.directory).with_context(unreadable)?;
         let names = entries.flatten().map(|entry| entry.file_name());
         let mut names: Vec<_> = names.filter(|name| !self.seen.contains(name)).collect();
