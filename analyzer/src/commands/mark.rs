@@ -7,6 +7,8 @@ use anyhow::Result;
 use super::run::could_not_start;
 use crate::ledger::{Mark, Speaker};
 
+type RecordMark = unsafe extern "C" fn(*const c_char) -> u64;
+
 /// Mark a test's boundaries from a script. In a run that is not traced, it only runs COMMAND
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,7 +34,8 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     // SAFETY: if the library is preloaded, it has this function with this signature.
     unsafe {
         let found = libc::dlsym(libc::RTLD_DEFAULT, c"gputrace_mark".as_ptr());
-        std::mem::transmute::<*mut libc::c_void, Option<unsafe extern "C" fn(*const c_char) -> u64>>(found).map(|record| record(text.as_ptr()));
+        std::mem::transmute::<*mut libc::c_void, Option<RecordMark>>(found)
+            .map(|record| record(text.as_ptr()));
     }
     Ok(match arguments.command.split_first() {
         Some((program, rest)) => could_not_start(program, &Command::new(program).args(rest).exec()),
