@@ -7,7 +7,7 @@ import pytest
 from harness import GIB, MIB, PROGRAMS
 from harness.lab import only, parse
 
-CASE_D = ["--engine", "sglang", "--free-before-load", "20.7GiB", "--weights", "17.1GiB"]
+SGLANG = ["--engine", "sglang", "--free-before-load", "20.7GiB", "--weights", "17.1GiB"]
 OPTIONS = {
     "vllm": "--gpu-memory-utilization",
     "sglang": "--mem-fraction-static",
@@ -32,22 +32,22 @@ def serve(lab, name, fraction, **options):
 
 @pytest.fixture
 def stage(lab):
-    """Case D's card, with the other stage on it."""
+    """A card with another stage of the pipeline on it."""
     lab.cards(24 * GIB)
     code = f"from cu import *; alloc({STAGE}); print(flush=True); sys.stdin.read()"
     with lab.background(sys.executable, "-c", code) as process:
         yield process
 
 
-def test_case_d_from_its_figures(lab):
-    good, low = (budget(lab, *CASE_D, "--fraction", f) for f in ("0.87", "0.70"))
+def test_a_shared_card_from_its_figures(lab):
+    good, low = (budget(lab, *SGLANG, "--fraction", f) for f in ("0.87", "0.70"))
     assert (good.boots, gib(good.kv_bytes), gib(good.slack_bytes)) == (True, 0.91, 2.69)
     assert (low.boots, low.kv_bytes, low.min_fraction) == (False, 0, 0.827)
     assert "raise it to 0.86" in low.advice
-    assert budget(lab, *CASE_D, "--fraction", "87%") == good
-    assert not budget(lab, *CASE_D, "--fraction", "0.826").boots
+    assert budget(lab, *SGLANG, "--fraction", "87%") == good
+    assert not budget(lab, *SGLANG, "--fraction", "0.826").boots
 
-    known = [*CASE_D, "--graphs=1.5GiB", "--transients=100MiB", "--fraction=0.95"]
+    known = [*SGLANG, "--graphs=1.5GiB", "--transients=100MiB", "--fraction=0.95"]
     high = budget(lab, *known)
     assert (high.boots, high.fits, high.max_fraction, high.assumptions) == (True, False, 0.922, [])
     text = lab.gputrace("budget", *known).succeeded().out
@@ -80,12 +80,12 @@ def test_weights_larger_than_the_card_get_the_shortfall(lab, name):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([*CASE_D, "--fraction=87"], "did you mean 0.87 or 87%?"),
-        ([*CASE_D, "--fraction=0,87"], "such as 0.87 or 87%"),
-        ([*CASE_D, "--fraction=nan"], "such as 0.87 or 87%"),
-        ([*CASE_D, "--fraction", "-0.5"], "above 0"),
-        ([*CASE_D, "--fraction=.8", "--fraction=.9"], "2 times for 1 engine"),
-        ([*CASE_D, "--total=20GiB"], "is more than --total"),
+        ([*SGLANG, "--fraction=87"], "did you mean 0.87 or 87%?"),
+        ([*SGLANG, "--fraction=0,87"], "such as 0.87 or 87%"),
+        ([*SGLANG, "--fraction=nan"], "such as 0.87 or 87%"),
+        ([*SGLANG, "--fraction", "-0.5"], "above 0"),
+        ([*SGLANG, "--fraction=.8", "--fraction=.9"], "2 times for 1 engine"),
+        ([*SGLANG, "--total=20GiB"], "is more than --total"),
         (["--engine=tgi", "--total=1g", "--weights=1m"], "vllm, sglang, tensorrt-llm"),
         (["--total=1g", "--weights=1m"], "--engine is missing"),
         (["--engine=vllm", "--total=1g"], "--weights is missing"),
@@ -121,6 +121,23 @@ def test_the_setting_from_the_first_failure_boots_and_serves(
     assert oom.oom.budget.recommended_fraction == advised.recommended_fraction
     assert advised.advice in failed.err
     assert "served" in serve(lab, name, advised.recommended_fraction).succeeded().out
+
+
+@pytest.mark.parametrize("name", ["vllm", "tensorrt-llm"])
+def test_a_batch_that_the_engine_did_not_profile_is_not_taken_out_of_its_pool(lab, name):
+    failed = serve(lab, name, 0.98, env={"BATCH": 4})
+    oom, advised = only(failed.findings("oom")), budget(lab, failed.directory)
+    assert (oom.reason, advised.fits) == ("setting", False)
+    assert abs(advised.kv_bytes - advised.engines[0].breakdown.kv_bytes) < MIB
+    assert "served" in serve(lab, name, advised.recommended_fraction, env={"BATCH": 4}).out
+    other = lab.gputrace("budget", failed.directory, "--engine=sglang")
+    assert (other.status, "has no SGLang; it has" in other.err) == (2, True)
+
+
+def test_two_engines_with_the_same_wrong_setting_are_two_problems(lab):
+    script = "; ".join(f"python {ENGINE} {name} {OPTIONS[name]} 0.1" for name in ("vllm", "sglang"))
+    found = lab.run("sh", "-c", script).findings("oom")
+    assert [(it.reason, it.oom.is_under_cause) for it in found] == [("setting", False)] * 2
 
 
 @pytest.mark.parametrize(
@@ -187,3 +204,6 @@ def test_engines_that_share_a_card_get_settings_that_hold_together(lab):
         settings = first.recommended_fraction, second.recommended_fraction
         assert lab.run(sys.executable, both, *settings).said.served == [True, True]
     assert "do not fit together" in budget(lab, *figures, "--weights=24GiB").advice
+    crowded = lab.gputrace("budget", *figures, "--weights=17.1GiB", "--fraction=0.9").out
+    assert "cannot work beside the engines before it" in crowded
+    assert "does not boot; recommended once the others change" in crowded

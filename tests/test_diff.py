@@ -94,6 +94,13 @@ def test_an_incomplete_run_mends_nothing_and_does_not_pass(lab, old):
     assert (status, {leak.status for leak in found.leaks}) == (3, {"unknown"})
 
 
+def test_a_test_that_now_fails_before_its_leak_has_mended_nothing(lab, old):
+    new = lab.bare_pytest("def test_mended(): assert False\ndef test_same(): pass")
+    assert [test.failed for test in new.report.tests] == [True, False]
+    statuses = {leak[:2] for leak in changes(diff(lab, old, new.directory)[1].leaks, "owner")}
+    assert statuses > {("test_mended", "unknown"), ("test_same", "mended")}
+
+
 def test_a_program_with_no_tests_is_compared_by_its_peak(lab):
     small, large = (lab.python(f"free(alloc({size} * GIB))").directory for size in (1, 2))
     status, found = diff(lab, small, large, "--fail")

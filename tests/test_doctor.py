@@ -202,6 +202,14 @@ def test_a_bad_setting_is_named(lab):
     assert "did you mean `min-leak`" in checks.settings.message
 
 
+@pytest.mark.parametrize("name", ["RUN_MIB", "TENSOR_MIB", "MAX_UNPACKED", "NODE"])
+def test_so_is_a_bad_variable_that_is_no_setting(lab, name):
+    lab.env[f"GPUTRACE_{name}"] = "9/2"
+    checks = doctor(lab)
+    assert problems(checks) == ["settings"]
+    assert f"GPUTRACE_{name}" in checks.settings.message
+
+
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [

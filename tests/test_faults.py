@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import stat
 import sys
 
@@ -103,6 +104,33 @@ def test_a_run_whose_folder_was_deleted_is_never_clean(lab, way):
         assert "2 passed" in run.out
     check = lab.gputrace("check", run.directory)
     assert (run.status, check.status, "was deleted" in check.out) == (0, 3, True)
+    assert check.out.count("folder was deleted") <= 1
+
+
+def test_a_copy_that_lacks_a_log_is_incomplete_and_so_is_its_pack(lab):
+    run = lab.run(sys.executable, lab.script("alloc(MIB); say(pid=os.getpid())"))
+    assert lab.gputrace("check", run.directory).status == 0
+    only(run.directory.glob(f"{run.said.pid}-*.gtlog")).unlink()
+    lab.gputrace("pack", run.directory, "-o", "run.gtpack").succeeded()
+    for form in run.directory, "run.gtpack":
+        check = lab.gputrace("check", form)
+        assert (check.status, f"the log of pid {run.said.pid}, is gone" in check.out) == (3, True)
+
+
+def test_damaged_settings_get_their_remedy_and_a_users_file_is_not_read(lab):
+    run = lab.run("true")
+    (run.directory / "settings-mine.json").write_text("[")
+    assert lab.gputrace("check", run.directory).status == 0
+    (run.directory / "settings.json").write_text("")
+    check = lab.gputrace("check", run.directory)
+    assert (check.status, "settings.json (remove it" in check.err) == (2, True)
+
+
+@pytest.mark.parametrize("blocks", [0, 80, 200])
+def test_a_file_size_limit_changes_nothing_for_the_command(lab, blocks):
+    command = "sh -c 'echo result; (head -c 999999 /dev/zero > big) 2>&-; echo $?; exit 5'"
+    script = f"(ulimit -f {blocks}; {BINARY} run --dir run -- {command} 2>&-; echo $?) | cat"
+    assert lab.untraced("sh", "-c", script).out == f"result\n{128 + signal.SIGXFSZ}\n5\n"
 
 
 COLLECTOR = """

@@ -159,7 +159,7 @@ def test_with_no_driver_the_gate_passes_quietly(lab):
     assert len(run.out.splitlines()) <= 5
 
 
-def test_case_b_has_exact_figures_for_four_ranks_on_four_cards(lab):
+def test_a_test_has_exact_figures_for_four_ranks_on_four_cards(lab):
     lab.cards(*[80 * GIB] * 4)
     code = """
         @pytest.fixture(scope="module")

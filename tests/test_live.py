@@ -162,6 +162,6 @@ def test_wait_for_free_memory_looks_only_at_the_selected_cards(lab):
         assert lab.gputrace(*wait, env={"CUDA_VISIBLE_DEVICES": "1"}).status == 0
         late = lab.gputrace(*wait, env={"CUDA_VISIBLE_DEVICES": "1,0"})
     assert (late.status, f"pid {bystander.pid} " in late.out) == (1, True)
-    for flags, cause in [(["--free=5GiB"], "only 4.00 GiB"), (["--free=lots"], "not a size")]:
-        refused = lab.gputrace("wait", *flags)
+    for size, cause in [("5GiB", "only 4.00 GiB"), ("lots", "not a size"), ("3", "such as 3GiB")]:
+        refused = lab.gputrace("wait", "--free", size)
         assert (refused.status, cause in refused.err) == (2, True)

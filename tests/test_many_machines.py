@@ -96,6 +96,13 @@ def test_a_launchers_count_of_nodes_is_held_to(lab, variables):
     check = lab.gputrace("check", runs[0], runs[2])
     assert (check.status, "no run of number 1" in check.out) == (3, True)
     assert lab.gputrace("check", runs[0], "--nodes=1").status == 0
+    assert "number 0 (or 3, if they count from 1)" in lab.gputrace("check", *runs[1:]).out
+
+
+@pytest.mark.parametrize("text", ["1 of 4", "3/2", "0/0"])
+def test_a_node_that_cannot_be_read_is_no_clean_run(lab, text):
+    check = lab.gputrace("check", on_host(lab, "node", 1, GPUTRACE_NODE=text))
+    assert (check.status, f'GPUTRACE_NODE is "{text}"' in check.out) == (3, True)
 
 
 @pytest.mark.slow

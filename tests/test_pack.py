@@ -193,3 +193,27 @@ def test_a_failed_pack_leaves_the_earlier_file_as_it_was(lab, run):
     assert "not a gputrace log" in done.err
     assert (packed.read_bytes(), set(lab.path.glob(".*"))) == (data, names)
     assert "No such file or directory" in lab.gputrace("pack", run.directory, "-o", "no/x").err
+
+
+def test_a_secret_in_a_holders_path_is_masked(lab):
+    code = """
+        clients = {}
+        def test_connects(): clients[os.environ["DATABASE"]] = alloc(GIB)
+    """
+    run = lab.gate(code, env={"DATABASE": "db://me:hunter2@host"})
+    assert "clients['db://me:***@host']" in run.out
+    assert b"hunter2" not in unpacked(pack(lab, run.directory))
+    assert report(lab, "run.gtpack") == run.report
+
+
+def test_no_other_command_writes_over_a_packed_file(lab, run):
+    pack(lab, run.directory)
+    packed = (lab.path / "run.gtpack").rename(lab.path / "artifact")
+    before = packed.read_bytes()
+    for command in ["report", packed], ["baseline", packed], ["diff", packed, packed]:
+        for name in packed, "new.gtpack":
+            refused = lab.gputrace(*command, "-o", name)
+            assert (refused.status, "is for a packed run" in refused.err) == (2, True)
+    assert packed.read_bytes() == before
+    assert "names no format" in lab.gputrace("report", packed, "-o", "a.csv").succeeded().err
+    assert lab.gputrace("report", packed, "-o", "a.txt").succeeded().err == ""

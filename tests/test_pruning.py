@@ -61,9 +61,10 @@ def test_the_plugin_prunes_by_the_projects_settings_whatever_made_the_runs(lab):
     assert folders(lab) & {*old, young} == {young}
 
 
-def test_what_the_user_named_or_added_to_stays(lab):
+@pytest.mark.parametrize("note", ["notes.md", "settings-mine.json", "report.html.old"])
+def test_what_the_user_named_or_added_to_stays(lab, note):
     plain, noted, renamed, linked = (begin(lab, *allocating(lab)) for _ in range(4))
-    (noted / "notes.md").write_text("the leak of Tuesday")
+    (noted / note).write_text("the leak of Tuesday")
     renamed.rename(f"{renamed}.keep")
     linked.rename(lab.path / "moved"), linked.symlink_to(lab.path / "moved")
     for name in ["nightly", "20200101-000000-4194000", "20200101-000000-4194000-abcd"]:

@@ -36,7 +36,7 @@ class Engine:
 
 SMALL = {"num_cpus": 1, "object_store_memory": 100 << 20}
 """
-CASE_E = """
+ABANDONS = """
 def test_serves():
     ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **SMALL)
     engine = Engine.options(name="engine", lifetime="detached").remote()
@@ -52,9 +52,9 @@ def test_serves():
 def test_an_actors_worker_that_outlives_ray_is_named_and_reaped(lab, way):
     with lab.background(*BYSTANDER) as bystander:
         if way == "gate":
-            run = lab.gate(ENGINE + CASE_E, "-s", wait=2)
+            run = lab.gate(ENGINE + ABANDONS, "-s", wait=2)
         else:
-            script = lab.script(f"{ENGINE}{CASE_E}\ntest_serves()")
+            script = lab.script(f"{ENGINE}{ABANDONS}\ntest_serves()")
             run = lab.run(sys.executable, script, flags=["--wait=2"]).succeeded()
         actor, worker = run.said.actor, run.said.worker
         found = only(finding for finding in run.report.findings if finding.fails)

@@ -46,6 +46,16 @@ def test_it_ends_the_fork_that_would_keep_the_memory(lab, owner):
     status, reaped = reap(lab, run, "--yes")
     assert (status, reaped.memory_is_back, is_running(run.said.fork)) == (0, True, False)
     assert sum(process.bytes for process in reaped.processes) == 2 * GIB
+    assert reaped.spared == []
+    lab.gputrace("wait", run.directory, "--timeout=0").succeeded()
+    assert "left no process" in lab.gputrace("reap", run.directory).out
+
+
+def test_an_untraced_descendant_is_named_and_left_alone(lab):
+    run = leave(lab, "say(pid=strays.holder(env=os.environ | {'LD_PRELOAD': ''}))")
+    out = lab.gputrace("reap", run.directory, "--yes").succeeded().out
+    assert f"pid {run.said.pid} (stray), 2.50 GiB: left alone, since it is not traced" in out
+    assert is_running(run.said.pid)
 
 
 def in_namespace(lab, script):
@@ -121,7 +131,7 @@ def test_a_live_program_with_no_tests_is_left_alone(lab):
     say(pid=pid, out=subprocess.check_output([{BINARY!r}, "reap", "--yes"], text=True))
     """
     run = lab.python(code)
-    assert "left no process" in run.said.out
+    assert f"pid {run.said.pid} (stray), 2.00 GiB: left alone, since it is still" in run.said.out
     assert is_running(run.said.pid)
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness.lab import BINARY, NO_PLUGIN, PYTEST, wait_until
+from harness.lab import BINARY, NO_PLUGIN, PYTEST, only, parse, wait_until
 
 SUITE = """
     import signal
@@ -25,10 +25,10 @@ FOUND = "1.00 GiB on GPU 0"
 
 
 @contextlib.contextmanager
-def job(lab, suite, **env):
+def job(lab, suite, *command, **env):
     """In a group of its own, which is killed at the end."""
     lab.script(suite, "test_suite.py")
-    command = [BINARY, "run", "--dir", "run", "--wait=100", "--", *PYTEST, *NO_PLUGIN]
+    command = [BINARY, "run", "--dir", "run", "--wait=100", "--", *(command or PYTEST + NO_PLUGIN)]
     with (lab.path / "log").open("w") as log:
         options = {"cwd": lab.path, "env": lab.env | env, "stdout": log, "stderr": log}
         with subprocess.Popen(command, start_new_session=True, **options) as process:
@@ -74,3 +74,17 @@ def test_nor_for_a_process_that_may_yet_let_go(lab):
         process.terminate()
         wait_until(has_said(lab, "report.html"), "the report")
     assert has_said(lab, FOUND)()
+
+
+@pytest.mark.parametrize(("ending", "is_reaped"), [("wait", True), ("exit", False)])
+def test_a_suite_is_a_leftover_only_if_its_script_was_killed(lab, ending, is_reaped):
+    suite = " ".join([*PYTEST, "--gputrace"])
+    script = f"{suite} & until test -e ready; do sleep 0.05; done; {ending}"
+    with job(lab, SUITE, "sh", "-c", script, ON_SIGTERM="SIG_DFL") as process:
+        wait_until((lab.path / "ready").exists, "the test")
+        if is_reaped:
+            process.terminate()
+        process.wait(60)
+        reaped = parse(lab.gputrace("reap", "run", "--yes", "--format=json").succeeded().out)
+    assert (len(reaped.processes), len(reaped.spared)) == (is_reaped, not is_reaped)
+    assert only(reaped.processes + reaped.spared).name.startswith("python")

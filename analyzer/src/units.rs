@@ -36,6 +36,13 @@ impl Bytes {
             as i64
     }
 
+    /// For a size of a card's order, where a bare `70` is a slip.
+    pub fn ensure_meant(self) -> anyhow::Result<()> {
+        let remedy = format!("give each size its unit, such as {}GiB", self.0);
+        anyhow::ensure!(!(1..1024).contains(&self.0), "{self} is too small to be meant; {remedy}");
+        Ok(())
+    }
+
     pub fn moved(self, by: Self, up: bool) -> Self {
         if up { self + by } else { self - by }
     }

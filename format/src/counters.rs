@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::fs::OFlags;
 
+use crate::caps;
 use crate::layout::hash;
 use crate::mapping::{Mapping, extend, open};
-use crate::run_directory::{COUNTERS_EXTENSION, RUN_MIB_VARIABLE};
+use crate::run_directory::COUNTERS_EXTENSION;
 
 const BYTES: usize = 64;
 /// How many instants there have been at which all that is held must be known.
@@ -50,8 +51,9 @@ impl Counters {
         let taken = self.mapping.word(SIZE_AT).fetch_update(Relaxed, Relaxed, within);
         taken.map(drop).map_err(|_| {
             io::Error::other(format!(
-                "the run has filled its {} MiB ({RUN_MIB_VARIABLE})",
-                self.cap >> 20
+                "the run has filled its {} MiB ({})",
+                self.cap >> 20,
+                caps::RUN.variable
             ))
         })
     }

@@ -3,6 +3,7 @@
 //! `docs/format.md` describes the bytes. Records are encoded by position, so a released version
 //! may only gain variants at the end of an enum; any other change raises [`VERSION`].
 
+pub mod caps;
 mod census;
 mod clock;
 mod copy;

@@ -19,6 +19,8 @@ pub enum Observation {
     Finished,
     /// From the run's launcher, in a log of its own: what it found to be missing at the end.
     Lost(Loss),
+    /// The folder had a log of that name, so a copy that lacks it is not whole.
+    Log(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use crate::{Domain, ProcessKey};
 
 pub const DIRECTORY_VARIABLE: &str = "GPUTRACE_DIR";
 pub const LINEAGE_VARIABLE: &str = "GPUTRACE_LINEAGE";
-/// How large a run's logs may grow, together.
-pub const RUN_MIB_VARIABLE: &str = "GPUTRACE_RUN_MIB";
+/// This machine's number and how many there are.
+pub const NODE_VARIABLE: &str = "GPUTRACE_NODE";
 pub const FOLLOW_EXEC_VARIABLE: &str = "GPUTRACE_FOLLOW_EXEC";
 /// A folder that followed children keep on their `LD_LIBRARY_PATH`.
 pub const FOLLOW_LIBRARIES_VARIABLE: &str = "GPUTRACE_FOLLOW_LIBRARIES";
@@ -29,7 +29,7 @@ pub const RECORDED_VARIABLES: &[&str] = &[
     "GPUTRACE_MIN_LEAK",
     "GPUTRACE_WARM_UP",
     "GPUTRACE_SHARED",
-    "GPUTRACE_NODE",
+    NODE_VARIABLE,
     "GROUP_RANK",
     "GROUP_WORLD_SIZE",
     "SLURM_NODEID",

@@ -30,7 +30,7 @@ def show(browser):
 
 @pytest.fixture(scope="session")
 def leaked_engine(tmp_path_factory, simulator):
-    """Case A."""
+    """An abandoned engine and its victims."""
     lab = Lab(tmp_path_factory.mktemp("leaked-engine"), simulator)
     shutil.copytree(ROOT / "examples" / "leaked_engine", lab.path, dirs_exist_ok=True)
     lab.cards(round(79.25 * GIB))

@@ -1,4 +1,4 @@
-"""Sizes its KV pool as an engine does, with case D's figures: `sized_engine.py NAME [OPTION F]`.
+"""Sizes its KV pool as an engine does: `sized_engine.py NAME [OPTION F]`.
 
 It prints `ready`, serves one request once its input is closed, and ends.
 """
@@ -42,8 +42,8 @@ def capture_model():
     alloc(GRAPHS)
 
 
-def run_batch():
-    for address in [alloc(100 * MIB) for _ in range(6)]:
+def run_batch(transients=600 * MIB):
+    for address in [alloc(transients // 6) for _ in range(6)]:
         free(address)
 
 
@@ -87,7 +87,7 @@ def main(name, *options):
     boot(name, float(options[-1] if options else os.environ["FRACTION"]))
     print("ready", flush=True)
     sys.stdin.read()
-    run_batch()
+    run_batch(size("BATCH", 600 / 1024))
     print("served", flush=True)
 
 

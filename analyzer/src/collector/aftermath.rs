@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use gputrace_format::{Observation, Record, Time};
+use gputrace_format::{Observation, ProcessKey, Record, Time};
 
 use super::server::Collector;
 use crate::handle::key_of;
@@ -16,8 +16,11 @@ const EXIT_TIME: Duration = Duration::from_secs(60);
 
 impl Collector {
     /// Whether all that outlived the command of `launcher` has ended, or has been seen past the wait.
-    pub fn has_seen_out(&mut self, launcher: u32) -> bool {
+    pub fn has_seen_out(&mut self, launcher: u32, command: Option<(ProcessKey, i32)>) -> bool {
         let Some((since, awaited)) = &self.aftermath else {
+            if let Some((key, status)) = command {
+                self.record(&Record::Observation(Observation::Ended { key, status: Some(status) }));
+            }
             self.record(&Record::Observation(Observation::CommandEnded(key_of(launcher))));
             self.aftermath =
                 Some((Time::now(), survivors::unsettled(&self.ledger, &self.policies)));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gputrace_format::ProcessKey;
 use gputrace_format::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -56,6 +57,8 @@ pub enum Request {
     /// The command that this process ran has ended. Answer once it is known what outlives it.
     Over {
         pid: u32,
+        /// The command and its status, which its launcher alone is sure to know.
+        command: Option<(ProcessKey, i32)>,
     },
     /// Which processes did the test that just ended abandon?
     Abandoned {
@@ -89,7 +92,7 @@ impl Collector {
             Request::Verdict { pid, wait, table } => {
                 self.with_runner(pid, asked, |runner| self.verdict(runner, wait, table))
             }
-            Request::Over { pid } => done.filter(|_| self.has_seen_out(pid)),
+            Request::Over { pid, command } => done.filter(|_| self.has_seen_out(pid, command)),
             Request::Abandoned { pid } => self.with_runner(pid, asked, |runner| {
                 let abandoned =
                     leftovers::abandoned_by(&self.ledger, &self.policies, &runner.just_ended());

@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use gputrace_format::ProcessKey;
 
 pub use super::socket::name as socket_name;
 use super::{Request, socket};
@@ -54,8 +55,13 @@ impl Client {
     }
 
     /// Waits for what may still be released in time, and lets the collector go.
-    pub fn leave(mut self, owner: u32, wait: Duration) -> Result<()> {
-        self.ask(&Request::Over { pid: owner }, wait)?;
+    pub fn leave(
+        mut self,
+        owner: u32,
+        command: Option<(ProcessKey, i32)>,
+        wait: Duration,
+    ) -> Result<()> {
+        self.ask(&Request::Over { pid: owner, command }, wait)?;
         self.ask(&Request::Settle { pid: owner }, wait)?;
         self.ask(&Request::Leave { pid: owner }, Duration::ZERO)?;
         self.child.map(|mut child| child.try_wait()).transpose()?;

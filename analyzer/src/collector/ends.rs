@@ -27,7 +27,8 @@ pub struct Ends {
 
 impl Ends {
     pub fn new(domain: Domain) -> Self {
-        Self { domain, ..Self::default() }
+        // The logs may name a fork that has ended since, and only a census takes that back.
+        Self { domain, had_names: true, ..Self::default() }
     }
 
     pub fn watch(&mut self, key: ProcessKey) {

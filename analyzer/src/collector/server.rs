@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use gputrace_format::run_directory::LOG_EXTENSION;
 use gputrace_format::{Domain, Observation, Record, Time, Writer, procfs};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -161,14 +162,14 @@ impl Collector {
     /// Brings the ledger up to now, with a census if the last is older than `census_age`.
     pub fn catch_up(&mut self, census_age: Duration) -> Result<()> {
         let began = Time::now();
-        for (_, key) in self
-            .logs
-            .discover(&mut self.ledger)?
-            .into_iter()
-            .filter(|(domain, _)| *domain == self.domain)
-        {
-            self.ends.watch(key);
-            let _ = self.members.lock().map(|mut members| members.traced.insert(key));
+        for ((domain, key), name) in self.logs.discover(&mut self.ledger)? {
+            if name.ends_with(LOG_EXTENSION) {
+                self.record(&Record::Observation(Observation::Log(name)));
+            }
+            if domain == self.domain {
+                self.ends.watch(key);
+                let _ = self.members.lock().map(|mut members| members.traced.insert(key));
+            }
         }
         let wants_census = began.since(self.last_census) >= census_age;
         self.last_census = if wants_census { began } else { self.last_census };

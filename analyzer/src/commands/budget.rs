@@ -9,8 +9,8 @@ use crate::units::{Bytes, count};
 
 const EXAMPLES: &str = "\
 Examples:
-  gputrace budget                  the engines of the latest run
-  gputrace budget --fraction 0.87  the same, had this been the setting
+  gputrace budget                    # the engines of the latest run
+  gputrace budget --fraction 0.87    # the same, had this been the setting
   gputrace budget --engine sglang --free-before-load 20.7GiB --weights 17.1GiB --fraction 0.87
   gputrace budget --total 80GiB --engine vllm --weights 15GiB --engine sglang --weights 28GiB
 
@@ -73,6 +73,8 @@ struct Entry {
 }
 
 pub fn main(Arguments { runs, flags, format }: Arguments) -> Result<u8> {
+    let sizes = flags.weights.iter().chain(&flags.graphs).chain(&flags.transients);
+    sizes.copied().try_for_each(Bytes::ensure_meant)?;
     let entries = match flags.free_before_load.or(flags.total) {
         Some(free) => flags.of_figures(free)?,
         None => flags.of_run(runs)?,
@@ -103,13 +105,7 @@ impl Flags {
         ensure!(!self.weights.is_empty(), "--weights is missing, such as --weights 17.1GiB");
         let total = self.total.unwrap_or(free);
         ensure!(free <= total, "--free-before-load {free} is more than --total {total}");
-        let sizes = self.weights.iter().chain(&self.graphs).chain(&self.transients);
-        if let Some(tiny) = sizes.chain([&free]).find(|size| (1..1024).contains(&size.0)) {
-            bail!(
-                "{tiny} is too small to be meant; give each size its unit, such as {}GiB",
-                tiny.0
-            );
-        }
+        free.ensure_meant()?;
         let blank = |(index, &family): (usize, &Family)| {
             let lacks_total = family == Family::Vllm && self.total.is_none();
             let doubts = [
@@ -140,6 +136,9 @@ impl Flags {
         let mut report = runs.report()?;
         let mut all = std::mem::take(&mut report.engines);
         let is_wanted = |one: &Engine| self.engine.is_empty() || self.engine.contains(&one.engine);
+        if let Some(other) = all.first().filter(|_| !all.iter().any(is_wanted)) {
+            bail!("this run has no {}; it has {}", self.engine[0], other.engine);
+        }
         self.amend(
             all.iter_mut().filter(|one| is_wanted(one)).map(|one| &mut one.figures).collect(),
         )?;

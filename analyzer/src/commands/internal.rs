@@ -115,7 +115,7 @@ pub fn main(command: Command) -> Result<u8> {
             let is_used = has_logs(&directory);
             if is_used {
                 let (own, stored) = (std::process::id(), Watcher::new(Some(&directory))?.policies);
-                Client::join(&directory, own, &[])?.leave(own, stored.default.wait)?;
+                Client::join(&directory, own, &[])?.leave(own, None, stored.default.wait)?;
             }
             json!({"is_used": is_used})
         }

@@ -25,9 +25,10 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 
+use crate::pack::is_packed;
 use runs::{Runs, report_of};
 
 const UNUSABLE: u8 = 2;
@@ -64,6 +65,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    signals::survive_size_limit();
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => run::main(arguments),
         Command::Report(arguments) => report::main(arguments),
@@ -97,6 +99,8 @@ fn tell(message: &str) {
 fn emit(text: impl AsRef<[u8]>, file: Option<&PathBuf>) -> Result<()> {
     match file.filter(|path| path.as_os_str() != "-") {
         Some(path) => {
+            let remedy = "name another file; only `gputrace pack` writes one";
+            ensure!(!is_packed(path), "{} is for a packed run; {remedy}", path.display());
             std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
         }
         None => match std::io::stdout().write_all(text.as_ref()) {

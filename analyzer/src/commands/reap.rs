@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use gputrace_format::procfs;
 
 use super::ps::LiveRun;
 use super::{TextOrJson, tell};
@@ -42,8 +43,13 @@ pub fn reap(watcher: &Watcher, grace: Option<Duration>) -> Reaping {
     let mut ids = leftovers::all(&watcher.ledger, &watcher.policies);
     ids.retain(|id| watcher.ledger.processes[*id].start.domain == watcher.machine.domain);
     let targets = reap::targets(&Builder::new(&watcher.ledger, &watcher.policies, &[]), &ids);
-    match grace {
+    let mut spared = watcher.view(false).processes;
+    spared.retain(|row| row.is_ours() && targets.iter().all(|target| target.pid != row.pid));
+    // The card goes on listing a dead process whose memory another keeps.
+    spared.retain(|row| procfs::exists(row.pid));
+    let reaping = match grace {
         Some(grace) => reap::end(targets, grace),
         None => reap::list(targets),
-    }
+    };
+    Reaping { spared, ..reaping }
 }

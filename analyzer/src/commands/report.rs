@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use super::{Runs, emit, tell};
 use crate::export::{self, Measure};
 use crate::ledger::Ledger;
-use crate::pack::Source;
+use crate::pack::{Source, is_packed};
 use crate::render::{self, ci};
 use crate::report::Report;
 use crate::run::store;
@@ -37,6 +37,7 @@ enum Format {
     Text,
     Json,
     /// One page that needs no network
+    #[value(alias = "htm")]
     Html,
     /// For a step's summary (.md)
     #[value(alias = "md")]
@@ -88,7 +89,13 @@ pub fn main(Arguments { runs, format, output, measure, pid }: Arguments) -> Resu
 
 pub fn by_ending<Format: ValueEnum>(path: &Path) -> Option<Format> {
     let name = path.file_name()?.to_str()?;
-    name.match_indices('.').find_map(|(dot, _)| Format::from_str(&name[dot + 1..], true).ok())
+    let mut endings = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+    let format = endings.find_map(|ending| Format::from_str(ending, true).ok());
+    let is_text = path.extension().is_none_or(|ending| ending == "txt" || ending == "log");
+    if format.is_none() && !is_text && !is_packed(path) {
+        tell(&format!("gputrace: {name} names no format of this command, so it gets text\n"));
+    }
+    format
 }
 
 pub fn json(data: &impl serde::Serialize) -> Result<String> {

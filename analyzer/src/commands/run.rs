@@ -2,10 +2,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs::DirBuilder;
 use std::io::{Error, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use gputrace_format::run_directory::{
     DIRECTORY_VARIABLE, FOLLOW_EXEC_VARIABLE, LINEAGE_VARIABLE, fresh,
 };
@@ -15,6 +16,7 @@ use super::signals::{Forwarder, Interim, end_like};
 use super::{report, report_of, tell};
 use crate::collector::client::Client;
 use crate::collector::record_losses;
+use crate::handle::key_of;
 use crate::run::{RUN_SETTINGS, has_logs, store_settings};
 use crate::settings::{Settings, variable_of};
 use crate::simulate::Cards;
@@ -50,11 +52,9 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     let settings = Settings::load(&std::env::current_dir()?, &Default::default(), &flags)?;
     let directory = choose_directory(arguments.dir)?;
     crate::run::prune(&directory, settings.keep);
-    let library = libraries::shim()?;
-    let prepared =
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(Into::into);
-    let prepared = prepared.and_then(|()| store_settings(&directory, RUN_SETTINGS, &settings));
-    let scratch = prepared.is_err().then(tempfile::tempdir).transpose()?;
+    let prepared = prepare(&directory, &settings);
+    let needs_scratch = prepared.is_err() && arguments.simulate.is_some();
+    let scratch = needs_scratch.then(tempfile::tempdir).transpose()?;
     let state = scratch.as_ref().map_or(&*directory, |scratch| scratch.path()).join("simulator");
     let runtime = arguments.simulate.is_some().then(libraries::runtime).transpose()?;
     let simulated =
@@ -62,11 +62,11 @@ pub fn main(arguments: Arguments) -> Result<u8> {
 
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]).envs(simulated.iter().cloned());
-    let ours: Vec<_> = runtime.into_iter().chain(prepared.is_ok().then_some(library)).collect();
+    let ours: Vec<_> = runtime.into_iter().chain(prepared.as_ref().ok().cloned()).collect();
     command.envs((!ours.is_empty()).then(|| ("LD_PRELOAD", preloads(&ours))));
     let mut collector = None;
     match &prepared {
-        Ok(()) => {
+        Ok(_) => {
             command.env(DIRECTORY_VARIABLE, &directory).env_remove(LINEAGE_VARIABLE);
             command.envs(flags.iter().map(|(key, value)| (variable_of(key), value)));
             command.envs(settings.follow_exec.then_some((FOLLOW_EXEC_VARIABLE, "1")));
@@ -77,20 +77,17 @@ pub fn main(arguments: Arguments) -> Result<u8> {
                 })
                 .ok();
         }
-        Err(cause) => tell(&format!(
-            "gputrace: cannot write to {}: {}. The program runs untraced; set --dir to a writable folder.\n",
-            directory.display(),
-            cause.root_cause()
-        )),
+        Err(cause) => tell(&format!("gputrace: {cause}. The program runs untraced.\n")),
     }
     let mut forwarder = Forwarder::new()?;
     let interim = prepared.is_ok().then(|| Interim::watch(&directory).ok()).flatten();
-    let status = match command.spawn() {
-        Ok(child) => forwarder.wait(child)?,
+    let (key, status) = match command.spawn() {
+        Ok(child) => (key_of(child.id()), forwarder.wait(child)?),
         Err(cause) => return Ok(could_not_start(&arguments.command[0], &cause)),
     };
     if prepared.is_ok() {
-        let left = collector.map(|collector| collector.leave(std::process::id(), settings.wait));
+        let ended = Some((key, status.into_raw()));
+        let left = collector.map(|it| it.leave(std::process::id(), ended, settings.wait));
         // If this cannot be written, nor can the report, which says so.
         let _ = record_losses(&directory, RUN_SETTINGS, left.is_none_or(|left| left.is_ok()));
         drop(interim);
@@ -107,6 +104,17 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     }
     drop(scratch);
     Ok(end_like(status))
+}
+
+/// Makes the run's folder, and gives the library.
+fn prepare(directory: &Path, settings: &Settings) -> Result<PathBuf> {
+    let library = libraries::shim()?;
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Into::into);
+    made.and_then(|()| store_settings(directory, RUN_SETTINGS, settings)).map_err(|cause| {
+        let (directory, cause) = (directory.display(), cause.root_cause());
+        anyhow!("cannot write to {directory}: {cause}; set --dir to a writable folder")
+    })?;
+    Ok(library)
 }
 
 fn choose_directory(given: Option<PathBuf>) -> Result<PathBuf> {

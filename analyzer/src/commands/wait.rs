@@ -61,7 +61,8 @@ pub fn wait(
     timeout: Duration,
     mut progress: impl FnMut(&str),
 ) -> Result<Waited> {
-    if free.is_some() {
+    if let Some(size) = free {
+        size.ensure_meant()?;
         watcher
             .cards
             .as_ref()

@@ -47,6 +47,10 @@ pub(super) fn of(
         }
         () if current.fits && company.is_empty() => return format!("{option} {now} works{range}."),
         () if current.fits => return format!("{option} {now} works; or use {to}{with}."),
+        () if budget.max_fraction.is_none() => {
+            let trouble = "cannot work beside the engines before it, as they are set";
+            return format!("{option} {now} {trouble}: use {to}{with}.");
+        }
         () if model.request(current.fraction) > model.free => "asks for more than is free",
         () if !current.boots => "leaves no room for a KV pool",
         () => "leaves too little slack",

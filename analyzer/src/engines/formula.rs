@@ -19,6 +19,8 @@ pub struct Figures {
     pub weights: Bytes,
     pub graphs: Option<Bytes>,
     pub transients: Option<Bytes>,
+    /// The part of those two that its own profile missed, and so did not take out of its pool.
+    pub unprofiled: Bytes,
     /// Whatever else it takes after its pool.
     pub later: Bytes,
     /// The pool that it was seen to make at `fraction`.
@@ -65,6 +67,7 @@ impl Figures {
             weights: Bytes::ZERO,
             graphs: None,
             transients: None,
+            unprofiled: Bytes::ZERO,
             later: Bytes::ZERO,
             pool: None,
             fraction: None,
@@ -73,9 +76,9 @@ impl Figures {
         }
     }
 
-    /// Graphs and transients, as far as they are known.
+    /// The graphs and transients that it makes room for, as far as they are known.
     pub(super) fn profiled(&self) -> Bytes {
-        self.graphs.unwrap_or_default() + self.transients.unwrap_or_default()
+        self.graphs.unwrap_or_default() + self.transients.unwrap_or_default() - self.unprofiled
     }
 
     pub(super) fn alone(&self) -> Model<'_> {

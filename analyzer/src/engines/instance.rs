@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gputrace_format::Time;
 
-use super::formula::{real, settings};
+use super::formula::{real, settings, whole};
 use super::profile::Profile;
 use super::table::Table;
 use super::{Budget, Family, Figures, Part, Rule, Source, budgets, refusal};
@@ -149,11 +149,21 @@ pub(super) fn figures(
         is_cut_short: failed.is_some(),
         ..Figures::new(family, ledger.devices[device].total, profile.free_before_load())
     };
+    let stated = told.or(on_command_line(&ledger.processes[process], family));
+    if let Some(pool) = figures.pool.filter(|_| family.profiles()) {
+        // Its pool shows what it allowed for. With no setting to go by, what failed was not in that.
+        let surplus = |fraction: f64| {
+            let share = if family == Family::Vllm { 1.0 } else { fraction };
+            whole((real(pool) - figures.alone().kv(fraction)) / share)
+        };
+        let missed = stated.map_or(failed_for(&[Part::Graphs, Part::Transients]), surplus);
+        figures.unprofiled = missed.min(figures.profiled());
+    }
     let error = |fraction: &f64, pool: Bytes| (figures.alone().kv(*fraction) - real(pool)).abs();
     let inferred = |pool| settings().min_by(|a, b| error(a, pool).total_cmp(&error(b, pool)));
     let known = [
         (told, Source::Message),
-        (on_command_line(&ledger.processes[process], family), Source::CommandLine),
+        (stated, Source::CommandLine),
         (figures.pool.and_then(inferred), Source::Pool),
         (family.default_fraction(), Source::Default),
     ];
@@ -170,5 +180,9 @@ pub(super) fn figures(
         (figures.is_cut_short, "It ran out of memory, so it needs these figures at the least."),
     ];
     figures.assumptions.extend(doubts.iter().filter(|doubt| doubt.0).map(|doubt| doubt.1.into()));
+    if figures.unprofiled >= Bytes::MIB {
+        let missed = figures.unprofiled;
+        figures.assumptions.push(format!("It took {missed} more than it had made room for."));
+    }
     figures
 }

@@ -1,6 +1,6 @@
 //! The card's own figures, set against the ledger's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gputrace_format::{CardSample, Holder, Observation, Relation, Time};
@@ -37,6 +37,8 @@ pub struct Watch {
     /// For each collector, whether it saw the run out.
     pub collectors: BTreeMap<ProcessId, bool>,
     pub nvml_error: Option<String>,
+    /// The names of the processes' logs.
+    pub logs: BTreeSet<String>,
     /// Each card's balances, where they changed.
     pub balances: BTreeMap<DeviceId, Vec<(Time, Balance)>>,
     /// The most that the driver held in a process beyond what was traced, while the process was quiet.
@@ -121,7 +123,10 @@ impl Ledger {
                 let launcher = (self.processes[collector].start.domain, key);
                 self.end_run(|process| process.line().any(|identity| identity == launcher));
             }
+            // Each launcher of the run tells of the same loss.
+            Observation::Lost(loss) if self.gaps.iter().any(|it| it.1 == Gap::Lost(loss)) => {}
             Observation::Lost(loss) => self.note_gap(collector, Gap::Lost(loss)),
+            Observation::Log(name) => _ = self.watch.logs.insert(name),
             Observation::Finished => {
                 self.watch.collectors.insert(collector, true);
                 let domain = self.processes[collector].start.domain;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::ledger::kin::Manner;
 use crate::ledger::{Ledger, Process, ProcessId, SpanId};
 use crate::rules::{self, Policies};
 
@@ -46,14 +47,19 @@ pub fn all(ledger: &Ledger, policies: &Policies) -> BTreeSet<ProcessId> {
         ledger.living().filter_map(|(_, process)| Some(process.started_by.as_ref()?.span));
     let starters: Vec<_> = starters.collect::<BTreeSet<_>>().into_iter().collect();
     let mut all = abandoned_by(ledger, policies, &starters);
-    // A script may start a suite in the background, and end.
+    // A script may start a suite in the background, and end. One that was killed did not mean to.
+    let was_killed = |process: &Process| {
+        let manner = ledger.ends.get(&process.root()).and_then(|end| end.manner);
+        matches!(manner, Some(Manner::Signal(_)))
+    };
     let is_in_session = |process: &Process| {
         let mut living = process.line().filter(|identity| !ledger.ends.contains_key(identity));
         living
             .any(|identity| ledger.runner_of(identity).is_some_and(|runner| runner.is_in_session()))
     };
     let over = candidates(ledger, policies)
-        .filter(|(_, process)| process.kin.run_ended.is_some() && !is_in_session(process));
+        .filter(|(_, process)| process.kin.run_ended.is_some())
+        .filter(|(_, process)| was_killed(process) || !is_in_session(process));
     all.extend(over.map(|(id, _)| id));
     all
 }

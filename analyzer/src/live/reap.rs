@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
+use super::ProcessRow;
 use super::cards::Cards;
 use crate::handle::Handle;
 use crate::ledger::holdings::by_device;
@@ -60,6 +61,8 @@ pub struct Reaping {
     pub processes: Vec<Target>,
     /// `None` if nothing was ended, or there is no NVML to ask.
     pub memory_is_back: Option<bool>,
+    /// The run's other processes on a card: those at work, shared or not traced.
+    pub spared: Vec<ProcessRow>,
 }
 
 impl Outcome {
@@ -143,7 +146,7 @@ pub fn list(mut processes: Vec<Target>) -> Reaping {
     for target in &mut processes {
         target.outcome = target.prove().err().unwrap_or(Outcome::Listed);
     }
-    Reaping { processes, memory_is_back: None }
+    Reaping { processes, memory_is_back: None, spared: Vec::new() }
 }
 
 pub fn end(mut processes: Vec<Target>, grace: Duration) -> Reaping {
@@ -186,7 +189,7 @@ pub fn end(mut processes: Vec<Target>, grace: Duration) -> Reaping {
                 })
             })
         });
-    Reaping { processes, memory_is_back }
+    Reaping { processes, memory_is_back, spared: Vec::new() }
 }
 
 /// Where NVML's pids are ours, their going shows it. In a container only the free memory can.

@@ -79,9 +79,8 @@ impl Watcher {
     fn read(&mut self) -> Result<()> {
         let Some(logs) = &mut self.logs else { return Ok(()) };
         let here = self.machine.domain;
-        for (_, key) in
-            logs.discover(&mut self.ledger)?.into_iter().filter(|(domain, _)| *domain == here)
-        {
+        let writers = logs.discover(&mut self.ledger)?.into_iter().map(|(writer, _)| writer);
+        for (_, key) in writers.filter(|(domain, _)| *domain == here) {
             self.ends.watch(key);
             let _ = self.members.lock().map(|mut members| members.traced.insert(key));
         }

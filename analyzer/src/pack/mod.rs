@@ -9,6 +9,10 @@ mod source;
 mod tests;
 mod write;
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use anyhow::{Result, anyhow};
 use gputrace_format::run_directory::{LOG_EXTENSION, LogName, UNFINISHED_EXTENSION};
 use gputrace_format::{Card, Time};
@@ -44,6 +48,14 @@ pub fn limit() -> Result<Bytes> {
     let text = std::env::var(LIMIT_VARIABLE).ok().filter(|text| !text.is_empty());
     let given = text.map(|text| text.parse()).transpose();
     Ok(given.map_err(|cause| anyhow!("in {LIMIT_VARIABLE}: {cause}"))?.unwrap_or(DEFAULT_LIMIT))
+}
+
+/// By its name, or by how it begins.
+pub fn is_packed(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    let mut read = || File::open(path)?.read_exact(&mut start);
+    path.extension().is_some_and(|ending| ending == "gtpack")
+        || (path.is_file() && read().is_ok() && start == MAGIC)
 }
 
 fn is_log(name: &str) -> bool {

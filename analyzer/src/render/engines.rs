@@ -32,7 +32,8 @@ pub fn budget(budget: &Budget) -> Vec<String> {
             (!row.boots, "does not boot"),
             (is(budget.min_fraction), "the lowest that boots"),
             (row.boots && !row.fits, "too little slack"),
-            (is(budget.recommended_fraction), "recommended"),
+            (is(budget.recommended_fraction) && row.fits, "recommended"),
+            (is(budget.recommended_fraction) && !row.fits, "recommended once the others change"),
             (is(budget.max_fraction), "the highest that leaves the slack"),
             (is(own), source(budget.fraction_source)),
         ];

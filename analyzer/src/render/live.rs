@@ -109,12 +109,17 @@ pub fn reaping(reaping: &Reaping) -> String {
             target.pid, target.name, target.bytes
         )));
     }
+    lines.extend(reaping.spared.iter().map(|row| {
+        let why = if row.role == Role::Untraced { "not traced" } else { "still in use" };
+        let ProcessRow { pid, name, .. } = row;
+        plain(&format!("pid {pid} ({name}), {}: left alone, since it is {why}", row.bytes()))
+    }));
     let sum = |is_meant: fn(Outcome) -> bool| {
         let meant = reaping.processes.iter().filter(|target| is_meant(target.outcome));
         (meant.clone().count(), meant.map(|target| target.bytes).sum::<Bytes>())
     };
     lines.push(match (sum(|outcome| outcome == Outcome::Listed), sum(Outcome::is_ended)) {
-        _ if reaping.processes.is_empty() => "This run has left no process on the GPU.".to_owned(),
+        _ if lines.is_empty() => "This run has left no process on the GPU.".to_owned(),
         ((0, _), (0, _)) => "Nothing was ended.".to_owned(),
         ((0, _), (ended, bytes)) => {
             let memory = match reaping.memory_is_back {

@@ -91,6 +91,7 @@ impl<'a> Builder<'a> {
             attempt: span.attempt,
             within: span.within.and_then(|within| self.test_name(within)),
             pid: self.ledger.runners[span.runner].identity.1.pid,
+            failed: span.failed,
             seconds: span.ended.map(|ended| ended.since(span.began).as_secs_f64()),
             peak_bytes: span.peak(),
             leaked_bytes: leaks.map(|finding| finding.bytes).sum(),

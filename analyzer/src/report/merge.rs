@@ -8,10 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Builder, Report, Verdict};
-
-/// Launchers' names for a node's number, from 0, and for how many there are.
-const NODE_VARIABLES: [(&str, &str); 2] =
-    [("GROUP_RANK", "GROUP_WORLD_SIZE"), ("SLURM_NODEID", "SLURM_STEP_NUM_NODES")];
+use crate::settings::node;
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct RunPart {
@@ -26,20 +23,12 @@ pub struct RunPart {
     pub node_count: Option<u32>,
 }
 
-fn node_of(start: &Start) -> Option<(u32, u32)> {
-    let get = |name| start.variables.get(name).map(String::as_str);
-    let own = get("GPUTRACE_NODE").and_then(|text| text.split_once('/'));
-    let launchers = NODE_VARIABLES.iter().filter_map(|(node, all)| get(node).zip(get(all)));
-    own.into_iter()
-        .chain(launchers)
-        .find_map(|(node, all)| node.trim().parse().ok().zip(all.trim().parse().ok()))
-}
-
 impl Builder<'_> {
     pub(super) fn run_part(&self) -> RunPart {
         let processes = || self.ledger.processes.values();
         let Some(first) = processes().next() else { return RunPart::default() };
-        let nodes: Vec<_> = processes().filter_map(|process| node_of(&process.start)).collect();
+        let nodes: Vec<_> =
+            processes().filter_map(|process| node::of(&process.start.variables).ok()?).collect();
         let node_count = nodes.iter().map(|(_, all)| *all).max();
         let ours = nodes.iter().filter(|(_, all)| Some(*all) == node_count);
         let Start { domain, key, born, boot_unix_nanos, host, .. } = &first.start;

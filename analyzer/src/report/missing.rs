@@ -24,7 +24,11 @@ impl Report {
                 // Some CI systems count their shards from 1.
                 let first = u32::from(seen.contains(&all));
                 let absent = (first..all.saturating_add(first)).filter(|node| !seen.contains(node));
-                let named: Vec<_> = absent.take(NAMED).map(|node| node.to_string()).collect();
+                let name = |node: u32| match node {
+                    0 => format!("0 (or {all}, if they count from 1)"),
+                    _ => node.to_string(),
+                };
+                let named: Vec<_> = absent.take(NAMED).map(name).collect();
                 if !named.is_empty() {
                     let more = if seen.len() + NAMED < all as usize { " and more" } else { "" };
                     known.push(format!(

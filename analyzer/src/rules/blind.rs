@@ -4,7 +4,7 @@ use gputrace_format::{Loss, Unseen};
 
 use super::{Finding, Reason};
 use crate::ledger::{Gap, Ledger, SpanKind};
-use crate::settings::Settings;
+use crate::settings::{Settings, node};
 use crate::units::{Bytes, count};
 
 const UPGRADE: &str = "upgrade gputrace";
@@ -65,6 +65,10 @@ pub(super) fn find(ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
             });
         }
     }
+    let mut nodes = ledger.processes.values().map(|process| node::of(&process.start.variables));
+    findings.extend(nodes.find_map(Result::err).map(|cause| {
+        blind(format!("{cause}, so a missing node would not show."), "correct the variable")
+    }));
     findings
 }
 
@@ -72,7 +76,7 @@ fn of_gap(who: &str, gap: &Gap) -> Finding {
     match gap {
         Gap::Unreadable(what) => blind(
             format!("Part of the run is missing: {what}."),
-            "check the run directory's space and permissions",
+            "copy the run again, whole; or check its folder's space and permissions",
         ),
         Gap::Dropped(records) => blind(
             format!("{who} stopped recording and missed {}.", count(*records, "record")),

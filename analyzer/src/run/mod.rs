@@ -55,6 +55,7 @@ impl Run {
         until: Option<Time>,
     ) -> Result<Self> {
         logs.read_all(until.unwrap_or(Time(u64::MAX)), &mut ledger)?;
+        logs.note_absent(&mut ledger);
         if ledger.processes.values().len() == 0 {
             let cause = ledger.gaps.iter().find_map(|(_, gap)| match gap {
                 Gap::Unreadable(cause) => Some(cause.as_str()),

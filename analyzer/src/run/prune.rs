@@ -10,17 +10,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use gputrace_format::run_directory::{
-    COLLECTOR_PREFIX, DEFAULT_PARENT, DIRECTORY_VARIABLE, LogName, pid_of_fresh,
+    COLLECTOR_PREFIX, COUNTERS_EXTENSION, DEFAULT_PARENT, DIRECTORY_VARIABLE, LOG_EXTENSION,
+    LogName, UNFINISHED_EXTENSION, pid_of_fresh,
 };
 use gputrace_format::{ProcessKey, Reader, Record, Start, procfs};
 
+use super::stored::is_settings;
 use crate::settings::Retention;
 
 /// A run loses its name first: half of one could read as clean.
 const DOOMED: &str = "removed";
-/// How the files that are not a process's own begin.
-const OTHER_FILES: [&str; 6] =
-    [COLLECTOR_PREFIX, "settings", "report.html", "summary.txt", "simulator", ".tmp"];
 
 /// Prunes the neighbours of the run that is beginning, if gputrace chose that run's folder.
 pub fn prune(beginning: &Path, keep: Retention) {
@@ -67,8 +66,7 @@ fn is_over(run: &Path, quiet: Duration, here: &Start) -> Option<bool> {
         match LogName::parse(&name) {
             Some((log, _)) if log.domain == here.domain => may_live.push(log.key),
             Some(_) => elsewhere.push(entry.path()),
-            None if OTHER_FILES.iter().any(|start| name.starts_with(start)) => {}
-            None if name.ends_with(".counters") => {}
+            None if is_ours(&name) => {}
             None => return None,
         }
     }
@@ -83,6 +81,18 @@ fn is_over(run: &Path, quiet: Duration, here: &Start) -> Option<bool> {
             && elsewhere.iter().all(is_gone)
             && !may_live.into_iter().any(procfs::lives),
     )
+}
+
+/// Of the files that are not a process's own.
+fn is_ours(name: &str) -> bool {
+    let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
+    let is_collectors = name.starts_with(COLLECTOR_PREFIX)
+        && [LOG_EXTENSION, UNFINISHED_EXTENSION].contains(&ending);
+    is_collectors
+        || is_settings(name)
+        || ["report.html", "summary.txt", "simulator"].contains(&name)
+        || name.starts_with(".tmp")
+        || ending == COUNTERS_EXTENSION
 }
 
 fn host_of(log: &Path) -> Option<String> {

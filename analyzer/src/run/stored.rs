@@ -13,6 +13,12 @@ use crate::settings::Settings;
 /// Those of `gputrace run`, which hold for every runner that stores none of its own.
 pub const RUN_SETTINGS: &str = "settings.json";
 
+/// Whether the file is those, or a runner's.
+pub fn is_settings(name: &str) -> bool {
+    let pid = name.strip_prefix("settings-").and_then(|rest| rest.strip_suffix(".json"));
+    name == RUN_SETTINGS || pid.is_some_and(|pid| pid.parse::<u32>().is_ok())
+}
+
 /// Only its owner may read the file, and a kill in the middle leaves the earlier one.
 pub fn store(directory: &Path, name: &str, contents: &[u8]) -> Result<()> {
     let path = directory.join(name);
@@ -32,14 +38,13 @@ pub fn load_policies(directory: &Path, ledger: &Ledger) -> Result<Policies> {
     let mut policies = Policies::default();
     for entry in std::fs::read_dir(directory)?.flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with("settings") && name.ends_with(".json") {
+        if is_settings(&name) {
             let read = || -> Result<Settings> {
                 Ok(serde_json::from_slice(&std::fs::read(entry.path())?)?)
             };
-            policies.named.insert(
-                name,
-                read().with_context(|| format!("cannot read {}", entry.path().display()))?,
-            );
+            let remedy = "remove it to judge the run by the settings here";
+            let unreadable = || format!("cannot read {} ({remedy})", entry.path().display());
+            policies.named.insert(name, read().with_context(unreadable)?);
         }
     }
     policies.default = match policies.named.get(RUN_SETTINGS).or(policies.named.values().next()) {

@@ -2,6 +2,7 @@
 //! `[tool.gputrace]`.
 
 mod baseline;
+pub mod node;
 mod project;
 mod retention;
 

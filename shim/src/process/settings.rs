@@ -8,9 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
-use gputrace_format::run_directory::{
-    self, DIRECTORY_VARIABLE, LINEAGE_VARIABLE, RUN_MIB_VARIABLE,
-};
+use gputrace_format::caps;
+use gputrace_format::run_directory::{self, DIRECTORY_VARIABLE, LINEAGE_VARIABLE};
 use once_cell::race::OnceBox;
 use rustix::fs::Access;
 use rustix::io::Errno;
@@ -21,12 +20,6 @@ use crate::{interpose, loader, pytest};
 /// Names a run directory about which an ancestor has already complained.
 const UNWRITABLE_VARIABLE: &str = "GPUTRACE_UNWRITABLE";
 pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
-const TENSOR_MIB_VARIABLE: &str = "GPUTRACE_TENSOR_MIB";
-const DEFAULT_RUN_MIB: u64 = 1024;
-/// Each process maps the run's cap, so it is bounded.
-const MAX_MIB: u64 = 1 << 20;
-/// Each variable that holds mebibytes, with its least value.
-const SIZES: [(&str, u64); 2] = [(RUN_MIB_VARIABLE, 1), (TENSOR_MIB_VARIABLE, 0)];
 
 pub struct Settings {
     /// Absolute, since programs change their directory.
@@ -45,25 +38,15 @@ pub fn get() -> &'static Settings {
         let given = var_os(DIRECTORY_VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
         let directory = given.unwrap_or_else(|| run_directory::fresh(procfs::own_pid()));
         let directory = absolute(&directory).unwrap_or(directory);
-        let [run, tensors] = SIZES.map(|size| mebibytes(size).and_then(Result::ok));
         Box::new(Settings {
             complained: (var_os(UNWRITABLE_VARIABLE).as_deref() == Some(directory.as_os_str()))
                 .into(),
-            cap: (run.unwrap_or(DEFAULT_RUN_MIB) << 20) as usize,
-            tensor_limit: tensors.unwrap_or(MAX_MIB) << 20,
+            cap: caps::RUN.bytes() as usize,
+            tensor_limit: caps::TENSORS.bytes(),
             inherited_test: var(pytest::TEST_VARIABLE).ok(),
             directory,
         })
     })
-}
-
-/// `None` if it is unset or empty. The error is a line for the user.
-fn mebibytes((name, least): (&str, u64)) -> Option<Result<u64, String>> {
-    let text = var_os(name).filter(|text| !text.is_empty())?;
-    let number = text.to_string_lossy().trim().parse().ok();
-    Some(number.filter(|number| (least..=MAX_MIB).contains(number)).ok_or_else(|| {
-        format!("gputrace: {name} is {text:?}, and is ignored. Set it to a number of MiB from {least} to {MAX_MIB}.\n")
-    }))
 }
 
 fn say(line: &str) {
@@ -86,7 +69,7 @@ impl Settings {
     pub fn export(&self) {
         // The first process complains for the whole tree, and before pytest captures its output.
         if var_os(LINEAGE_VARIABLE).is_none() {
-            SIZES.into_iter().filter_map(|size| mebibytes(size)?.err()).for_each(|line| say(&line));
+            caps::complaints().for_each(|line| say(&format!("gputrace: {line}\n")));
             if let Err(cause) = could_create(&self.directory) {
                 self.complain(&cause);
                 set(UNWRITABLE_VARIABLE, self.directory.as_os_str().as_bytes());

@@ -11,10 +11,12 @@ mod python;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use gputrace_format::caps;
+use gputrace_format::run_directory::NODE_VARIABLE;
 
 use super::{TextOrJson, emit};
-use crate::settings::Settings;
+use crate::settings::{Settings, node};
 use crate::simulate::Cards;
 use check::{Check, Diagnosis};
 use children::Children;
@@ -65,9 +67,15 @@ pub fn main(arguments: Arguments) -> Result<u8> {
 }
 
 fn settings() -> Check {
-    let here = std::env::current_dir().map_err(Into::into);
-    match here.and_then(|here| Settings::load(&here, &Default::default(), &[])) {
-        Ok(_) => Check::new("settings", "valid"),
+    let check = || -> Result<()> {
+        Settings::load(&std::env::current_dir()?, &Default::default(), &[])?;
+        crate::pack::limit()?;
+        let node = std::env::var(NODE_VARIABLE).ok().filter(|text| !text.is_empty());
+        let complaint = caps::complaints().next().or_else(|| node::parse(&node?).err());
+        complaint.map_or(Ok(()), |complaint| Err(anyhow!(complaint)))
+    };
+    match check() {
+        Ok(()) => Check::new("settings", "valid"),
         Err(cause) => Check::new("settings", format!("{cause:#}")).problem("correct or remove it"),
     }
 }

@@ -28,10 +28,15 @@ impl Diff {
     pub fn of(old: &Report, new: &Report, tolerance: Tolerance) -> Self {
         let is_complete = |report: &Report| report.findings.iter().all(|it| it.kind != Kind::Blind);
         let (old_tests, new_tests) = (test_peaks(old), test_peaks(new));
+        let (passed_before, passed) = (passed(old), passed(new));
+        // One that fails anew may not have come as far as its leak.
+        let ran_again = |test: &str| {
+            new_tests.contains_key(test) && (passed.contains(test) || !passed_before.contains(test))
+        };
         let was_retried = |owner: &Option<String>| match owner {
-            Some(test) if old_tests.contains_key(&**test) => new_tests.contains_key(&**test),
+            Some(test) if old_tests.contains_key(&**test) => ran_again(test),
             // Reports do not list fixtures, so only the same tests surely use the same ones.
-            _ => old_tests.keys().all(|test| new_tests.contains_key(test)),
+            _ => old_tests.keys().all(|test| ran_again(test)),
         };
         let leaks = paired(leaks(old), leaks(new)).map(|(owner, place, before, after)| {
             let status = match (before, after) {
@@ -148,6 +153,10 @@ fn test_peaks(report: &Report) -> BTreeMap<&str, Bytes> {
         *peak = test.peak_bytes.max(*peak);
     }
     peaks
+}
+
+fn passed(report: &Report) -> BTreeSet<&str> {
+    report.tests.iter().filter(|test| !test.failed).map(|test| &*test.id).collect()
 }
 
 fn leaks(report: &Report) -> Sizes<Option<String>> {

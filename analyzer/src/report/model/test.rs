@@ -19,6 +19,8 @@ pub struct Test {
     pub within: Option<String>,
     /// Its runner's.
     pub pid: u32,
+    /// Whether it was seen to fail by itself.
+    pub failed: bool,
     /// Its length; null if the trace ends within it.
     pub seconds: Option<f64>,
     /// The most that its own allocations held at once, with its tensors in the place of PyTorch's

@@ -38,9 +38,9 @@ fn likeness(
     ledger: &Ledger,
     oom: &Diagnosis,
     party: Option<Party>,
-) -> (Cause, Option<DeviceId>, Result<Party, SiteId>, Option<u64>) {
+) -> (Cause, Option<DeviceId>, Result<Party, SiteId>, Option<(&'static str, u64)>) {
     let setting = oom.budget.as_ref().filter(|_| oom.cause == Cause::Setting);
-    let setting = setting.map(|budget| budget.current.fraction.to_bits());
+    let setting = setting.map(|budget| (budget.option, budget.current.fraction.to_bits()));
     (oom.cause, oom.call.device, party.ok_or(ledger.stacks.all[oom.call.stack].trend), setting)
 }
 

@@ -56,9 +56,9 @@ impl Logs {
         self.boots.iter().filter(|boot| Some(*boot) != self.boot.as_ref())
     }
 
-    /// Opens the logs that are new since the last call. Gives the writers of all new files, finished
-    /// or not.
-    pub fn discover(&mut self, ledger: &mut Ledger) -> Result<Vec<Identity>> {
+    /// Opens the logs that are new since the last call. Gives the writer and the name of each new
+    /// file, finished or not.
+    pub fn discover(&mut self, ledger: &mut Ledger) -> Result<Vec<(Identity, String)>> {
         let unreadable = || format!("cannot read {}", self.directory.display());
         let stamp = self
             .directory
@@ -79,7 +79,7 @@ impl Logs {
             let shown = name.to_string_lossy().into_owned();
             let writer = LogName::parse(&shown).map(|(name, _)| (name.domain, name.key));
             self.seen.insert(name);
-            writers.extend(writer);
+            writers.extend(writer.map(|writer| (writer, shown.clone())));
             match (path.extension().and_then(|extension| extension.to_str()), writer) {
                 (Some(LOG_EXTENSION), _) if path.is_file() => {
                     match Reader::open(Chunks::new(path.clone())) {
@@ -119,6 +119,18 @@ impl Logs {
             }
         }
         Ok(writers)
+    }
+
+    /// Notes each log that a collector saw and that is no longer there, unless its writer said so.
+    pub fn note_absent(&self, ledger: &mut Ledger) {
+        for name in std::mem::take(&mut ledger.watch.logs) {
+            let Some((log, _)) = LogName::parse(&name) else { continue };
+            let is_there = |ending| self.directory.join(log.with_extension(ending)).exists();
+            if !is_there(LOG_EXTENSION) && !is_there(LOST_EXTENSION) {
+                let pid = log.key.pid;
+                ledger.apply(Event::Unreadable(format!("{name}, the log of pid {pid}, is gone")));
+            }
+        }
     }
 
     /// Whether a call that is still under way hides later records of that process.

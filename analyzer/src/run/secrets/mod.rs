@@ -1,4 +1,4 @@
-//! Masks the secrets in command lines. Records are masked as they are read and as they are packed,
+//! Masks the secrets in command lines and in holders' paths. Records are masked as they are read and as they are packed,
 //! so a folder and its packed file are judged alike. Masking twice changes nothing more, and never
 //! makes a text longer.
 
@@ -10,6 +10,8 @@ use std::sync::{LazyLock, OnceLock};
 
 use gputrace_format::{Observation, Record, Relation};
 use regex::bytes::{Regex, RegexBuilder};
+
+use crate::ledger::Mark;
 
 const MASK: &str = "***";
 /// How the name of a secret ends. `--max-tokens` and `--tokenizer` are none.
@@ -30,25 +32,30 @@ struct Pattern {
     compiled: OnceLock<Regex>,
 }
 
-static PATTERNS: LazyLock<[Pattern; 10]> = LazyLock::new(|| {
+static PATTERNS: LazyLock<[Pattern; 12]> = LazyLock::new(|| {
     let (names, name) =
         (format!("{ENDINGS}|{WORDS}"), format!(r"(?:{ENDINGS}|(?:{WORDS})[\w.-]*)"));
-    let value = r#"(?:"([^"\x00]+)|'([^'\x00]+)|([^\s\x00"'-][^\s\x00]*))"#;
+    let value =
+        r#"(?:\\"([^"\x00]*[^"\\\x00])|"([^"\x00]+)|'([^'\x00]+)|([^\s\x00"'-][^\s\x00]*))"#;
     let assigned =
-        format!(r#"{name}(?:["']? *=|["'] *:|: ) *(?:(?:bearer|basic|token) +)?{value}"#);
+        format!(r#"{name}(?:["']? *=|\\?["'] *:|: ) *(?:(?:bearer|basic|token) +)?{value}"#);
     // vLLM takes several.
     let keys = r"--api[-_]keys?[ \x00]([^\s\x00-][^\s\x00]*(?:[ \x00][^\s\x00-][^\s\x00]*)*)";
     let header = r#"(?:bearer +|(?:authorization|api-key|-token):(?:basic +)?)([^\s\x00"']+)"#;
-    let user = r"(?:^|[\s\x00])(?:-u|--user)[ =\x00][^\s\x00:]+:([^\s\x00:]+)(?:$|[\s\x00])";
+    let user =
+        r"(?:^|[\s\x00])(?:-u[ =\x00]?|--user[ =\x00])[^\s\x00:]+:([^\s\x00:]+)(?:$|[\s\x00])";
     let patterns = [
         (&*names, format!(r"(?:^|\x00)[\w.-]*{name}=([^\x00]+)")),
         (&names, format!(r"(?:^|\x00)-[\w.-]*{name}\x00(-?[^\x00-][^\x00]*)")),
         (&names, format!(r"(?:^|[\s\x00])-[\w.-]*{name} +{value}")),
+        ("cookie:", r#"cookie: *([^\s\x00"'][^\n\x00"']*)"#.into()),
         (&names, assigned),
         (&names, format!(r"{name}=(-[^\s\x00]*)")),
         ("--api", keys.into()),
         ("bearer|authorization:|api-key:|-token:", header.into()),
         ("://", r"://(?:[^\s\x00/:@]*:)?([^\s\x00/]+)@".into()),
+        // A password may hold a slash, and a port is none.
+        ("://", r"://[^\s\x00/:@]*:(\d*[^\d\s\x00/@][^\s\x00@]*)@".into()),
         ("-u", user.into()),
         (PREFIXES, format!(r"\b((?:{PREFIXES})[\w.-]{{16,}})")),
     ];
@@ -108,6 +115,14 @@ pub fn mask(record: &mut Record) -> bool {
                 {
                     hide(name);
                 }
+            }
+        }
+        // A holder's path has the keys of dictionaries.
+        Record::Mark(json) if json.contains("explain") => {
+            if let Ok(Mark::Explain { addresses, mut text }) = serde_json::from_str(json) {
+                hide(&mut text);
+                let hidden = serde_json::to_string(&Mark::Explain { addresses, text });
+                *json = hidden.ok().filter(|_| has_changed).unwrap_or(std::mem::take(json));
             }
         }
         _ => {}

@@ -14,6 +14,8 @@ fn secrets_are_masked_in_the_forms_that_people_pass_them() {
         "train|wandb.api_key=@",
         r#"serve|--config|{"apiKey": "@", "port": 80}"#,
         "curl|-H|Authorization: Bearer @|-H|X-Api-Key: @|-u|me:@|host",
+        r#"sh|-c|serve --config "{\"api_key\": \"@\", \"port\": 80}""#,
+        "curl|-ume:@|host",
         "get|https://host/file?page=2&access_token=@",
     ] {
         let line = |secret| form.replace('|', "\0").replace('@', secret);
@@ -23,6 +25,8 @@ fn secrets_are_masked_in_the_forms_that_people_pass_them() {
     }
     assert_eq!(masked("db\0--password\0two words\0-v"), "db\0--password\0***\0-v");
     assert_eq!(masked("redis://:p@ss@host:1/0"), "redis://:***@host:1/0");
+    assert_eq!(masked("cp s3://id:4a/b+c@bucket/x"), "cp s3://id:***@bucket/x");
+    assert_eq!(masked("curl\0-H\0Cookie: a=1; b=2\0host"), "curl\0-H\0Cookie: ***\0host");
     assert_eq!(masked("pip https://abc@host/x"), "pip https://***@host/x");
     assert_eq!(masked(&format!("login hf_{}", "a".repeat(34))), "login ***");
 }
@@ -50,6 +54,7 @@ fn what_only_sounds_like_a_secret_is_kept() {
         "VLLM::EngineCore",
         "ray::Auth.refresh_token",
         "get|http://host:8000/v1",
+        "get|http://host:8000/users/@me",
     ] {
         let line = line.replace('|', "\0");
         assert_eq!(masked(&line), line);
