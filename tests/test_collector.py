@@ -145,7 +145,7 @@ def test_it_survives_a_signal_to_the_tests_group_and_ends_with_the_run(lab):
     assert ".F" in run.out.replace("..", ".")
     wait_until(lambda: not is_running(collector_pid(run.directory)), "the collector to end")
     assert not any("collector" in note for note in run.report.notes)
-    assert "The collector ended or stopped answering" in only(run.findings("blind")).message
+    assert "test_is_killed did not finish" in only(run.findings("blind")).message
 
 
 @pytest.mark.parametrize("signal", [9, 19], ids=["killed", "stopped"])
@@ -162,6 +162,7 @@ def test_if_it_dies_the_tests_go_on_and_the_report_says_so(lab, signal):
     assert "3 passed" in run.out
     assert "tests went on without the collector" in run.out
     assert any("collector did not see the run out" in note for note in run.report.notes)
+    assert "The collector ended or stopped answering" in only(run.findings("blind")).message
     assert ("outlived-scope", "test_leak", 8 * MIB) in run.reasons()
 
 

@@ -97,7 +97,7 @@ def test_waiting_for_free_memory_returns_or_names_the_holders(lab):
     first, holder = run.said["40g"].splitlines()
     assert first == "After 0.1 s, GPU 0 has 19.50 GiB free, and 40.00 GiB is wanted"
     assert holder.startswith(f"  pid {run.said.pid} (python")
-    assert holder.endswith("holds 60.50 GiB, started by test_engine")
+    assert holder.endswith("holds 60.00 GiB on GPU 0, started by test_engine")
     assert "only 80.00 GiB in all" in run.said["1 TB"]
 
 

@@ -52,7 +52,7 @@ def test_it_ends_the_fork_that_would_keep_the_memory(lab, owner):
 
 
 def test_an_untraced_descendant_is_named_and_left_alone(lab):
-    run = leave(lab, "say(pid=strays.holder(env=os.environ | {'LD_PRELOAD': ''}))")
+    run = leave(lab, "alloc(1); say(pid=strays.holder(env=os.environ | {'LD_PRELOAD': ''}))")
     out = lab.gputrace("reap", run.directory, "--yes").succeeded().out
     assert f"pid {run.said.pid} (stray), 2.50 GiB: left alone, since it is not traced" in out
     assert is_running(run.said.pid)

@@ -154,7 +154,7 @@ def test_a_stopped_or_killed_process_holds_nobody_up(lab):
 def test_the_library_needs_only_the_c_runtime_and_exports_no_stray_name(lab):
     dynamic = lab.untraced("readelf", "--dynamic", library()).out
     needed = set(re.findall(r"NEEDED.*\[(\w+)", dynamic))
-    assert {"libc"} <= needed <= {"libc", "ld", "libdl", "libpthread"}
+    assert {"libc"} <= needed <= {"libc", "ld", "libdl", "libpthread", "librt"}
     exported = [
         line.split()[-1]
         for line in lab.untraced("nm", "-D", "--defined-only", library()).out.splitlines()

@@ -15,8 +15,8 @@ pub(super) fn is_orphaned(case: &Case, leftover: &Leftover) -> bool {
         let process = &ledger.processes[*holder];
         let starter = process.started_by.as_ref().map(|starter| &ledger.spans[starter.span]);
         // A test that is a process ends with it, so that end orphans nobody sooner.
-        let is_tests_child =
-            case.span.is_isolated && process.line().nth(1) == Some(case.runner.identity);
+        let is_tests_child = (case.span.is_isolated || case.span.finished)
+            && process.line().nth(1) == Some(case.runner.identity);
         !is_tests_child
             && starter.is_some_and(|span| span.ended.is_some_and(|ended| ended <= case.ended))
             && ledger.parents_end(process).is_some_and(|end| end.at <= case.ended)

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::roles::link_of;
 use super::{Cause, Diagnosis, Party, parties};
+use crate::ledger::Ledger;
 use crate::ledger::shortage::Call;
-use crate::ledger::{DeviceId, Ledger, SiteId};
 use crate::rules::Finding;
 use crate::units::Bytes;
 
@@ -34,11 +34,7 @@ pub fn gather(ledger: &Ledger, findings: &mut [Finding], failures: &mut [Finding
 }
 
 /// With no culprit, failures are alike if they come from one line.
-fn likeness(
-    ledger: &Ledger,
-    oom: &Diagnosis,
-    party: Option<Party>,
-) -> (Cause, Option<DeviceId>, Result<Party, SiteId>, Option<(&'static str, u64)>) {
+fn likeness(ledger: &Ledger, oom: &Diagnosis, party: Option<Party>) -> impl Ord + use<> {
     let setting = oom.budget.as_ref().filter(|_| oom.cause == Cause::Setting);
     let setting = setting.map(|budget| (budget.option, budget.current.fraction.to_bits()));
     (oom.cause, oom.call.device, party.ok_or(ledger.stacks.all[oom.call.stack].trend), setting)
