@@ -73,6 +73,16 @@ def test_a_cut_or_flipped_log_is_blind_and_never_a_leak(lab, way):
     assert statuses.count(3) > len(statuses) / 2
 
 
+def test_a_fixtures_server_is_no_leak_if_its_end_was_lost_with_the_runners_log(lab):
+    lab.env["GPUTRACE_WAIT"] = "0"
+    run = lab.bare_pytest(SOUND).succeeded()
+    log = only(run.directory.glob(f"{run.report.tests[0].pid}-*.gtlog"))
+    whole = log.read_bytes()
+    for at in range(whole.index(b"test_sound[3]"), len(whole.rstrip(b"\0")), 24):
+        log.write_bytes(whole[:at])
+        assert lab.gputrace("check", run.directory).status == 3, at
+
+
 @pytest.mark.parametrize(
     ("what", "number"), [("processes", count(1000, 100)), ("threads", 256), ("frames", 10_000)]
 )

@@ -83,9 +83,14 @@ impl Case<'_> {
         !self.is_own(leftover) && starter.is_some_and(|starter| starter.span == self.id)
     }
 
+    /// It may have, if the runner's log broke off: that log is where others' ends are recorded.
     fn went_before_session_end(&self, leftover: &Leftover) -> bool {
-        leftover.release().is_some()
-            && self.span.session_ended.is_none_or(|end| !leftover.outlived(end))
+        match self.span.session_ended {
+            Some(end) => leftover.release().is_some() && !leftover.outlived(end),
+            None => {
+                leftover.release().is_some() || self.ledger.lost_at(self.runner.identity).is_some()
+            }
+        }
     }
 }
 
