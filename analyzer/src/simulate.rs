@@ -2,8 +2,6 @@
 
 use std::env::var_os;
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -60,7 +58,7 @@ impl Cards {
     /// `state` is the folder through which processes share the cards, unless the caller has named one.
     pub fn variables(&self, state: &Path) -> Result<Vec<(String, OsString)>> {
         let state = var_os(STATE_VARIABLE).unwrap_or_else(|| state.into());
-        DirBuilder::new().recursive(true).mode(0o700).create(&state)?;
+        crate::run::make_folder(state.as_ref())?;
         let folder = libraries::simulator()?;
         let sizes: Vec<_> = self.0.iter().map(|size| size.0.to_string()).collect();
         let variables = [

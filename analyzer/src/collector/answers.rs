@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use gputrace_format::ProcessKey;
-use gputrace_format::Time;
+use gputrace_format::{ProcessKey, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

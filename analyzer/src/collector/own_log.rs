@@ -1,7 +1,5 @@
 //! The log of a process that watches a run from outside.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,6 +7,7 @@ use gputrace_format::run_directory::{COLLECTOR_PREFIX, LOG_EXTENSION};
 use gputrace_format::{Loss, Observation, Record, Start, Time, Writer, procfs};
 
 use crate::handle::key_of;
+use crate::run::make_folder;
 
 const LIMIT: usize = 1 << 30;
 
@@ -28,7 +27,7 @@ pub fn record_losses(directory: &Path, settings: &str, has_collector: bool) -> R
         true => Loss::Collector,
         false => Loss::Folder,
     };
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    make_folder(directory)?;
     create(directory)?.1.append(Time::now(), &Record::Observation(Observation::Lost(loss)));
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! What the Python package of the same version asks of this binary. None of it is for users.
 
-use std::fs::DirBuilder;
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,13 +11,10 @@ use super::{emit, report, report_of, run, wait};
 use crate::collector::client::{Client, socket_name};
 use crate::live::{Watcher, reap};
 use crate::report::Verdict;
-use crate::run::{has_logs, store, store_settings};
+use crate::run::{PLUGIN_SUMMARY, has_logs, settings_of, store, store_settings};
 use crate::settings::Settings;
 use crate::units::{Bytes, parse_seconds};
 use crate::{collector, libraries, render};
-
-/// Holds what the plugin last printed.
-pub const PLUGIN_SUMMARY: &str = "summary.txt";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -123,16 +118,11 @@ pub fn main(command: Command) -> Result<u8> {
     emit(answer.to_string(), None).map(|()| 0)
 }
 
-fn settings_of(owner: u32) -> String {
-    format!("settings-{owner}.json")
-}
-
 /// Bad settings are the user's to mend. Any other trouble is ours, and the tests go on.
 fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
     crate::run::prune(directory, settings.keep);
     let name = settings_of(owner);
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Into::into);
-    let stored = made.and_then(|()| store_settings(directory, &name, settings));
+    let stored = store_settings(directory, &name, settings);
     let is_recording = stored.is_ok();
     let joined = stored
         .and_then(|()| Client::join(directory, owner, &[]))

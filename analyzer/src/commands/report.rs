@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::pack::{Source, is_packed};
 use crate::render::{self, ci};
 use crate::report::Report;
-use crate::run::store;
+use crate::run::{PAGE, store};
 
 /// Write the report of a run
 #[derive(clap::Args)]
@@ -144,7 +144,6 @@ fn in_checkout(file: &str) -> Option<String> {
 
 /// Writes the run's page into its folder, and gives the line that says where, or why not.
 pub fn write_page(directory: &Path, report: &Report) -> String {
-    const PAGE: &str = "report.html";
     match render::html::render(report).and_then(|page| store(directory, PAGE, page.as_bytes())) {
         Ok(()) => format!("report: {}\n", directory.join(PAGE).display()),
         Err(cause) => format!("gputrace: no page: {cause:#}\n"),

@@ -1,7 +1,5 @@
 use std::ffi::{OsStr, OsString};
-use std::fs::DirBuilder;
 use std::io::{Error, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
@@ -11,13 +9,12 @@ use gputrace_format::run_directory::{
     DIRECTORY_VARIABLE, FOLLOW_EXEC_VARIABLE, LINEAGE_VARIABLE, fresh,
 };
 
-use super::internal::PLUGIN_SUMMARY;
 use super::signals::{Forwarder, Interim, end_like};
 use super::{report, report_of, tell};
 use crate::collector::client::Client;
 use crate::collector::record_losses;
 use crate::handle::key_of;
-use crate::run::{RUN_SETTINGS, has_logs, store_settings};
+use crate::run::{PLUGIN_SUMMARY, RUN_SETTINGS, SIMULATOR_STATE, has_logs, store_settings};
 use crate::settings::{Settings, variable_of};
 use crate::simulate::Cards;
 use crate::{libraries, render};
@@ -55,7 +52,8 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     let prepared = prepare(&directory, &settings);
     let needs_scratch = prepared.is_err() && arguments.simulate.is_some();
     let scratch = needs_scratch.then(tempfile::tempdir).transpose()?;
-    let state = scratch.as_ref().map_or(&*directory, |scratch| scratch.path()).join("simulator");
+    let state =
+        scratch.as_ref().map_or(&*directory, |scratch| scratch.path()).join(SIMULATOR_STATE);
     let runtime = arguments.simulate.is_some().then(libraries::runtime).transpose()?;
     let simulated =
         arguments.simulate.map(|cards| cards.variables(&state)).transpose()?.unwrap_or_default();
@@ -109,8 +107,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
 /// Makes the run's folder, and gives the library.
 fn prepare(directory: &Path, settings: &Settings) -> Result<PathBuf> {
     let library = libraries::shim()?;
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Into::into);
-    made.and_then(|()| store_settings(directory, RUN_SETTINGS, settings)).map_err(|cause| {
+    store_settings(directory, RUN_SETTINGS, settings).map_err(|cause| {
         let (directory, cause) = (directory.display(), cause.root_cause());
         anyhow!("cannot write to {directory}: {cause}; set --dir to a writable folder")
     })?;

@@ -19,7 +19,10 @@ pub use locate::{ensure_run, has_logs, latest};
 pub use logs::Logs;
 pub use nodes::Nodes;
 pub use prune::prune;
-pub use stored::{RUN_SETTINGS, load_policies, store, store_settings};
+pub use stored::{
+    PAGE, PLUGIN_SUMMARY, RUN_SETTINGS, SIMULATOR_STATE, load_policies, make_folder, settings_of,
+    store, store_settings,
+};
 
 pub struct Run {
     pub ledger: Ledger,

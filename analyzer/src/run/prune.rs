@@ -15,7 +15,7 @@ use gputrace_format::run_directory::{
 };
 use gputrace_format::{ProcessKey, Reader, Record, Start, procfs};
 
-use super::stored::is_settings;
+use super::stored::{PAGE, PLUGIN_SUMMARY, SIMULATOR_STATE, is_settings};
 use crate::settings::Retention;
 
 /// A run loses its name first: half of one could read as clean.
@@ -90,7 +90,7 @@ fn is_ours(name: &str) -> bool {
         && [LOG_EXTENSION, UNFINISHED_EXTENSION].contains(&ending);
     is_collectors
         || is_settings(name)
-        || ["report.html", "summary.txt", "simulator"].contains(&name)
+        || [PAGE, PLUGIN_SUMMARY, SIMULATOR_STATE].contains(&name)
         || name.starts_with(".tmp")
         || ending == COUNTERS_EXTENSION
 }

@@ -1,6 +1,9 @@
-//! The settings that a run was made with. They stay with it, so that it is judged alike everywhere.
+//! What launchers keep in a run's folder. The settings stay with it, so that it is judged alike
+//! everywhere.
 
+use std::fs::DirBuilder;
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -10,10 +13,20 @@ use crate::ledger::Ledger;
 use crate::rules::Policies;
 use crate::settings::Settings;
 
-/// Those of `gputrace run`, which hold for every runner that stores none of its own.
+pub const PAGE: &str = "report.html";
+/// Holds what the plugin last printed.
+pub const PLUGIN_SUMMARY: &str = "summary.txt";
+/// The folder of the simulated cards' state.
+pub const SIMULATOR_STATE: &str = "simulator";
+
+/// The settings of `gputrace run`, which hold for every runner that stores none of its own.
 pub const RUN_SETTINGS: &str = "settings.json";
 
-/// Whether the file is those, or a runner's.
+pub fn settings_of(runner: u32) -> String {
+    format!("settings-{runner}.json")
+}
+
+/// Whether the file is the run's settings, or a runner's.
 pub fn is_settings(name: &str) -> bool {
     let pid = name.strip_prefix("settings-").and_then(|rest| rest.strip_suffix(".json"));
     name == RUN_SETTINGS || pid.is_some_and(|pid| pid.parse::<u32>().is_ok())
@@ -30,7 +43,14 @@ pub fn store(directory: &Path, name: &str, contents: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Only its owner may enter it.
+pub fn make_folder(directory: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+}
+
+/// They are a run's first file, so this makes its folder.
 pub fn store_settings(directory: &Path, name: &str, settings: &Settings) -> Result<()> {
+    make_folder(directory)?;
     store(directory, name, &serde_json::to_vec(settings)?)
 }
 

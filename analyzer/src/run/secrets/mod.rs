@@ -1,6 +1,6 @@
-//! Masks the secrets in command lines and in holders' paths. Records are masked as they are read and as they are packed,
-//! so a folder and its packed file are judged alike. Masking twice changes nothing more, and never
-//! makes a text longer.
+//! Masks the secrets in command lines and in holders' paths. Records are masked as they are read
+//! and as they are packed, so a folder and its packed file are judged alike. Masking twice changes
+//! nothing more, and never makes a text longer.
 
 #[cfg(test)]
 mod tests;
@@ -121,8 +121,10 @@ pub fn mask(record: &mut Record) -> bool {
         Record::Mark(json) if json.contains("explain") => {
             if let Ok(Mark::Explain { addresses, mut text }) = serde_json::from_str(json) {
                 hide(&mut text);
-                let hidden = serde_json::to_string(&Mark::Explain { addresses, text });
-                *json = hidden.ok().filter(|_| has_changed).unwrap_or(std::mem::take(json));
+                let mark = Mark::Explain { addresses, text };
+                if has_changed && let Ok(hidden) = serde_json::to_string(&mark) {
+                    *json = hidden;
+                }
             }
         }
         _ => {}
