@@ -37,6 +37,11 @@ pub fn driver_version() -> i32 {
     number("GPUTRACE_SIM_DRIVER_VERSION").unwrap_or(API_VERSION)
 }
 
+/// Whether a scalar that is copied from a card to the host reads as zero.
+pub fn zeroes_scalars() -> bool {
+    number("GPUTRACE_SIM_ZERO_SCALARS") == Some(1)
+}
+
 pub fn slots_file() -> Option<PathBuf> {
     env::var_os("GPUTRACE_SIM_SLOTS").map(PathBuf::from)
 }

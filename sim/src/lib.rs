@@ -1,4 +1,4 @@
-//! A simulated CUDA driver and NVML in one library. `docs/simulator.md` is the manual.
+//! A simulated CUDA driver and NVML in one library. `docs/reference/simulator.md` is the manual.
 //!
 //! `api` and `nvml` are the C edge. `driver` models one process's view of the cards, and `machine`
 //! is what all processes share.

@@ -1,5 +1,6 @@
-//! A stand-in for the documented CUDA runtime API. libcudart needs NVIDIA's private export tables,
-//! which the simulator refuses; preloaded, this library answers in its place.
+//! A stand-in for the documented CUDA runtime API and for NVIDIA's math libraries. They all need
+//! private export tables, which the simulator refuses; preloaded, this library answers in their
+//! place.
 //!
 //! It is loaded into every process of a simulated run, so it has no constructor, and it exports no
 //! driver call.
@@ -10,5 +11,8 @@ mod driver;
 mod api;
 mod args;
 mod context;
+mod dlsym;
+mod launch;
+mod libraries;
 mod properties;
 mod status;

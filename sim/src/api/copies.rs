@@ -1,7 +1,29 @@
 //! Calls that copy or fill linear memory.
 
+use crate::args::In;
 use crate::driver::{Address, Driver, Handle};
-use crate::status::Result;
+use crate::status::{Result, Status};
+
+/// The source or the destination in a `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Side {
+    x_bytes: u64,
+    y: u64,
+    memory_type: u32,
+    on_host: Address,
+    on_device: Address,
+    _array: Handle,
+    pitch: u64,
+}
+
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Rectangle {
+    from: Side,
+    to: Side,
+    width: u64,
+    height: u64,
+}
 
 calls! {
     with d;
@@ -42,6 +64,12 @@ calls! {
         )
         => across(d, to, from, bytes, stream);
 
+    cuMemcpy2D_v2 @ 3020, cuMemcpy2D_v2_ptds @ 7000,
+    cuMemcpy2DUnaligned_v2 @ 3020, cuMemcpy2DUnaligned_v2_ptds @ 7000 fn(copy: In<Rectangle>)
+        => copy.get()?.copy(d, 0);
+    cuMemcpy2DAsync_v2 @ 3020, cuMemcpy2DAsync_v2_ptsz @ 7000 fn(copy: In<Rectangle>, stream: Handle)
+        => copy.get()?.copy(d, stream);
+
     cuMemsetD8_v2 @ 3020, cuMemsetD8_v2_ptds @ 7000 fn(to: Address, value: u8, count: u64)
         => d.fill(to, &[value], count, 0);
     cuMemsetD16_v2 @ 3020, cuMemsetD16_v2_ptds @ 7000 fn(to: Address, value: u16, count: u64)
@@ -57,6 +85,26 @@ calls! {
     cuMemsetD32Async @ 3020, cuMemsetD32Async_ptsz @ 7000
         fn(to: Address, value: u32, count: u64, stream: Handle)
         => d.fill(to, &value.to_ne_bytes(), count, stream);
+}
+
+impl Side {
+    fn first_row_and_pitch(&self) -> Result<(Address, u64)> {
+        // A `CUmemorytype`: host, device, array or unified.
+        let start = match self.memory_type {
+            1 => self.on_host,
+            2 | 4 => self.on_device,
+            3 => return Err(Status::NOT_SUPPORTED),
+            _ => return Err(Status::INVALID_VALUE),
+        };
+        Ok((start + self.y * self.pitch + self.x_bytes, self.pitch))
+    }
+}
+
+impl Rectangle {
+    fn copy(&self, driver: &mut Driver, stream: Handle) -> Result {
+        let sides = [self.to.first_row_and_pitch()?, self.from.first_row_and_pitch()?];
+        driver.copy_rows(sides, self.width, self.height, stream)
+    }
 }
 
 fn upload(driver: &mut Driver, to: Address, from: Address, bytes: u64, stream: Handle) -> Result {

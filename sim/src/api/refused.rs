@@ -8,7 +8,7 @@ calls! {
     cuGraphRetainUserObject @ 11030, cuGraphReleaseUserObject @ 11030,
     cuUserObjectCreate @ 11030, cuUserObjectRelease @ 11030,
     cuGraphicsUnmapResources @ 3000, cuGraphicsUnmapResources_ptsz @ 7000,
-    cuGraphicsUnregisterResource @ 3000, cuIpcOpenEventHandle @ 4010, cuLinkDestroy @ 5050,
+    cuGraphicsUnregisterResource @ 3000, cuLinkDestroy @ 5050,
     cuStreamWriteValue32 @ 8000, cuStreamWriteValue32_v2 @ 11070,
     cuDevSmResourceSplitByCount @ 12040,
     cuLogsRegisterCallback @ 12090, cuLogsUnregisterCallback @ 12090,

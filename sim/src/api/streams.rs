@@ -1,7 +1,7 @@
 //! Calls on streams, events and captures.
 
 use crate::args::{In, Out};
-use crate::driver::{Driver, Handle, Ordinal};
+use crate::driver::{Driver, Handle, Ordinal, Ticket};
 use crate::status::{Result, Status, require};
 
 type HostFunction = Option<extern "C" fn(u64)>;
@@ -37,8 +37,8 @@ calls! {
     cuStreamGetGreenCtx @ 12040 fn(stream: Handle, out: Out<Handle>)
         => out.set(d.green_context(d.stream(stream)?.context.handle).unwrap_or(0));
     cuStreamWaitEvent @ 3020, cuStreamWaitEvent_ptsz @ 7000
-        fn(stream: Handle, event: Handle, _flags: u32)
-        => d.wait_for_event(stream, event);
+        fn(stream: Handle, event: Handle, flags: u32)
+        => d.wait_for_event(stream, event, flags);
     cuLaunchHostFunc @ 10000, cuLaunchHostFunc_ptsz @ 10000,
     cuLaunchHostFunc_v2 @ 13010, cuLaunchHostFunc_v2_ptsz @ 13010
         fn(stream: Handle, function: HostFunction, data: u64) => {
@@ -54,15 +54,19 @@ calls! {
 
     cuEventCreate @ 2000 fn(out: Out<Handle>, flags: u32) => out.fill(|| d.create_event(flags));
     cuEventDestroy @ 2000, cuEventDestroy_v2 @ 4000 fn(event: Handle) => d.destroy_event(event);
-    cuEventRecord @ 2000, cuEventRecord_ptsz @ 7000,
+    cuEventRecord @ 2000, cuEventRecord_ptsz @ 7000 fn(event: Handle, stream: Handle)
+        => d.record_event(event, stream, 0);
     cuEventRecordWithFlags @ 11010, cuEventRecordWithFlags_ptsz @ 11010
-        fn(event: Handle, stream: Handle)
-        => d.record_event(event, stream);
+        fn(event: Handle, stream: Handle, flags: u32)
+        => d.record_event(event, stream, flags);
     cuEventQuery @ 2000 fn(event: Handle) => d.query_event(event);
     cuEventSynchronize @ 2000 fn(event: Handle) => d.synchronize_event(event);
     cuEventElapsedTime @ 2000, cuEventElapsedTime_v2 @ 12080
         fn(out: Out<f32>, start: Handle, end: Handle)
         => out.set(d.milliseconds_between(start, end)?);
+    cuIpcGetEventHandle @ 4010 fn(out: Out<Ticket>, event: Handle) => out.set(d.export_event(event)?);
+    cuIpcOpenEventHandle @ 4010 fn(out: Out<Handle>, ticket: Ticket)
+        => out.fill(|| d.open_event(ticket));
 
     cuStreamBeginCapture @ 10000, cuStreamBeginCapture_ptsz @ 10000 fn(stream: Handle)
         => d.begin_capture(stream, 0, None, Vec::new());

@@ -70,6 +70,7 @@ impl Driver {
             81 | 97 => 227 << 10, // shared memory on a multiprocessor, and by opting in
             // Overlap, mapped host memory, unified addresses, priorities, caches and launches.
             15 | 19 | 31 | 41 | 78..=80 | 90 | 95 | 120 => 1,
+            125 | 127 => 1, // IPC events; tensor maps
             // Managed and registered memory, VMM, pools, their descriptors, sparse and deferred
             // arrays, multicast, and VMM and pools on the host.
             83 | 89 | 91 | 99 | 102 | 103 | 112 | 115 | 119 | 121 | 132 | 141 | 142 | 144 | 145 => {

@@ -1,8 +1,15 @@
 //! Events. They matter to memory only as points of synchronisation, and as the edges of a capture.
 
+use super::graph::{EVENT_RECORD_NODE, EVENT_WAIT_NODE};
 use super::{Driver, Handle};
 use crate::status::{Result, Status, valid};
 use std::time::Instant;
+
+/// `CU_EVENT_INTERPROCESS`, and `CU_EVENT_DISABLE_TIMING`, which must go with it.
+pub const SHAREABLE: u32 = 4 | 2;
+/// `CU_EVENT_RECORD_EXTERNAL` and `CU_EVENT_WAIT_EXTERNAL`. During a capture, the call becomes a node
+/// of the graph and no edge, so streams outside the graph can use the event too.
+const EXTERNAL: u32 = 1;
 
 enum Record {
     Never,
@@ -12,6 +19,7 @@ enum Record {
 
 pub struct Event {
     pub context: Handle,
+    pub flags: u32,
     record: Record,
 }
 
@@ -19,14 +27,19 @@ impl Driver {
     pub fn create_event(&mut self, flags: u32) -> Result<Handle> {
         let context = self.current()?.owner;
         valid(flags < 8)?;
-        Ok(self.events.insert(Event { context, record: Record::Never }))
+        Ok(self.events.insert(Event { context, flags, record: Record::Never }))
     }
 
     pub fn destroy_event(&mut self, event: Handle) -> Result {
         self.events.remove(event).map(drop)
     }
 
-    pub fn record_event(&mut self, event: Handle, stream: Handle) -> Result {
+    pub fn record_event(&mut self, event: Handle, stream: Handle, flags: u32) -> Result {
+        if flags == EXTERNAL {
+            self.add_event_node(event, stream, EVENT_RECORD_NODE)?;
+            self.events.get_mut(event)?.record = Record::At(Instant::now());
+            return Ok(());
+        }
         let stream = self.stream(stream)?;
         let record = match self.capture_for_work(&stream)?.map(|index| &self.captures[index]) {
             Some(capture) => {
@@ -38,7 +51,10 @@ impl Driver {
         Ok(())
     }
 
-    pub fn wait_for_event(&mut self, stream: Handle, event: Handle) -> Result {
+    pub fn wait_for_event(&mut self, stream: Handle, event: Handle, flags: u32) -> Result {
+        if flags == EXTERNAL {
+            return self.add_event_node(event, stream, EVENT_WAIT_NODE);
+        }
         let stream = self.stream(stream)?;
         let own = self.capture_for_work(&stream)?;
         match &self.events.get(event)?.record {
@@ -48,6 +64,12 @@ impl Driver {
             Record::At(_) => self.invalidate_if_some(own, Status::STREAM_CAPTURE_ISOLATION),
             Record::Never => Ok(()),
         }
+    }
+
+    /// It is an error outside a capture.
+    fn add_event_node(&mut self, event: Handle, stream: Handle, node_type: u32) -> Result {
+        self.events.get(event)?;
+        valid(self.record_if_capturing(stream, node_type)?)
     }
 
     pub fn query_event(&mut self, event: Handle) -> Result {

@@ -15,6 +15,8 @@ pub const MEMSET_NODE: u32 = 2;
 pub const HOST_NODE: u32 = 3;
 pub const CHILD_NODE: u32 = 4;
 pub const EMPTY_NODE: u32 = 5;
+pub const EVENT_WAIT_NODE: u32 = 6;
+pub const EVENT_RECORD_NODE: u32 = 7;
 pub const ALLOC_NODE: u32 = 10;
 pub const FREE_NODE: u32 = 11;
 

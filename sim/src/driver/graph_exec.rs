@@ -129,7 +129,8 @@ impl Driver {
     }
 
     /// A `CUgraphMem_attribute`.
-    pub fn graph_memory_attribute(&self, device: Ordinal, attribute: u32) -> Result<u64> {
+    pub fn graph_memory_attribute(&mut self, device: Ordinal, attribute: u32) -> Result<u64> {
+        self.forbid_during_capture()?;
         let reserve = &self.device(device)?.graph_memory;
         let figures =
             [&reserve.used.now, &reserve.used.high, &reserve.reserved.now, &reserve.reserved.high];

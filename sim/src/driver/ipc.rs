@@ -1,7 +1,8 @@
-//! Sharing plain memory and pools with other processes.
+//! Sharing plain memory, pools and events with other processes.
 
 use super::allocation::Origin;
 use super::block::Block;
+use super::event::SHAREABLE;
 use super::location::{FILE_DESCRIPTOR, Properties, check_exportable};
 use super::{Address, Driver, Handle};
 use crate::machine::Hold;
@@ -16,7 +17,7 @@ pub(super) mod kind {
     pub const MULTICAST: u64 = 5;
 }
 
-/// `CUipcMemHandle` and `CUmemPoolPtrExportData`.
+/// `CUipcMemHandle`, `CUipcEventHandle` and `CUmemPoolPtrExportData`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Ticket {
@@ -67,6 +68,17 @@ impl Driver {
             _ => return Err(Status::INVALID_VALUE),
         }
         Ok(())
+    }
+
+    /// Work finishes inside the call that submits it, so the two processes have nothing to share.
+    pub fn export_event(&self, event: Handle) -> Result<Ticket> {
+        require(self.events.get(event)?.flags & SHAREABLE == SHAREABLE, Status::INVALID_HANDLE)?;
+        Ok(Ticket { exporter: std::process::id().into(), ..Ticket::default() })
+    }
+
+    pub fn open_event(&mut self, ticket: Ticket) -> Result<Handle> {
+        require(ticket.exporter != 0 && ticket.share == 0, Status::INVALID_HANDLE)?;
+        self.create_event(SHAREABLE)
     }
 
     /// The descriptor only names the pool. Memory is shared one allocation at a time.

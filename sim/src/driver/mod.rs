@@ -70,6 +70,7 @@ pub struct Driver {
     externals: Handles<external::External>,
     modules: Handles<()>,
     last_id: u64,
+    zeroes_scalars: bool,
     /// Whether, in the call in progress, the null stream is the thread's own.
     per_thread_stream: bool,
     /// A host function to run once the lock is released, since it may wait for another thread.
@@ -98,6 +99,7 @@ impl Driver {
             externals: Handles::new(10),
             modules: Handles::new(11),
             last_id: 0,
+            zeroes_scalars: crate::config::zeroes_scalars(),
             per_thread_stream: false,
             callback: None,
         };

@@ -2,6 +2,7 @@
 
 use crate::args::{Address, Handle, Ordinal};
 use crate::context::enter_context;
+use crate::status::Result;
 
 calls! {
     enter_context();
@@ -19,4 +20,26 @@ calls! {
         => driver!(cuMemsetD8(to, value as u8, bytes));
     cudaMemsetAsync: fn(to: Address, value: i32, bytes: usize, stream: Handle)
         => driver!(cuMemsetD8Async(to, value as u8, bytes, stream));
+    cudaMemcpy2D:
+        fn(to: Address, to_pitch: u64, from: Address, from_pitch: u64, width: u64, height: u64)
+        => copy_rows([side(from, from_pitch), side(to, to_pitch)], [width, height], 0);
+    cudaMemcpy2DAsync: fn(
+        to: Address, to_pitch: u64, from: Address, from_pitch: u64, width: u64, height: u64,
+        _direction: u32, stream: Handle
+    ) => copy_rows([side(from, from_pitch), side(to, to_pitch)], [width, height], stream);
+}
+
+/// The source or the destination in a `CUDA_MEMCPY2D`.
+type Side = [u64; 7];
+
+fn side(address: Address, pitch: u64) -> Side {
+    const UNIFIED: u64 = 4;
+    [0, 0, UNIFIED, 0, address, 0, pitch]
+}
+
+fn copy_rows(sides: [Side; 2], extent: [u64; 2], stream: Handle) -> Result {
+    /// `CUDA_MEMCPY2D`.
+    #[repr(C)]
+    struct Rectangle([Side; 2], [u64; 2]);
+    driver!(cuMemcpy2DAsync(&Rectangle(sides, extent), stream))
 }

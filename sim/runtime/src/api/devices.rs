@@ -23,6 +23,8 @@ calls! {
     start_driver();
     cudaGetDevice: fn(out: Pointer<Ordinal>) => out.set(context::device()?);
     cudaSetDevice: fn(device: Ordinal) => context::set_device(device);
+    cudaSetDeviceFlags: fn(flags: u32)
+        => driver!(cuDevicePrimaryCtxSetFlags(context::device()?, flags));
     cudaGetDeviceProperties_v2: fn(out: Pointer<[u8; CUDA_12]>, device: Ordinal)
         => out.set(properties::of(device)?);
     cudaGetDeviceProperties: fn(out: Pointer<[u8; CUDA_13]>, device: Ordinal)

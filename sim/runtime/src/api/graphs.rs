@@ -22,6 +22,7 @@ forward! {
     cudaGraphDestroy => cuGraphDestroy(graph: Handle);
     cudaGraphInstantiate, cudaGraphInstantiateWithFlags
         => cuGraphInstantiateWithFlags(out: Passed, graph: Handle, flags: u64);
+    cudaGraphExecUpdate => cuGraphExecUpdate(exec: Handle, graph: Handle, out: Passed);
     cudaGraphUpload => cuGraphUpload(exec: Handle, stream: Handle);
     cudaGraphLaunch => cuGraphLaunch(exec: Handle, stream: Handle);
     cudaGraphExecDestroy => cuGraphExecDestroy(exec: Handle);

@@ -1,16 +1,13 @@
-//! Registration and launches. One empty kernel stands for all, so that a capture gets its nodes.
+//! Calls that register, load, describe and launch kernels.
 
 use std::cell::RefCell;
-use std::ptr::null_mut;
 
-use crate::args::{Handle, Passed, Pointer};
+use crate::args::{Handle, Ordinal, Passed, Pointer};
 use crate::context::enter_context;
-use crate::driver::Slot;
+use crate::launch::{empty_kernel, launch_in};
 use crate::status::{Result, Status};
 
 const MAX_THREADS_PER_BLOCK: i32 = 1024;
-const MAX_THREADS_PER_MULTIPROCESSOR: i32 = 2048;
-const MAX_BLOCKS_PER_MULTIPROCESSOR: i32 = 32;
 
 /// `dim3`.
 #[repr(C)]
@@ -83,35 +80,43 @@ extern "C" fn __cudaRegisterFatBinary(image: Passed) -> Passed {
 }
 
 calls! {
-    enter_context();
+    Ok(());
     cudaLaunchKernel, __cudaLaunchKernel, cudaLaunchCooperativeKernel: fn(
         _function: Passed, _grid: Extent, _block: Extent, _arguments: Passed, _shared_bytes: usize,
         stream: Handle
     ) => launch_in(stream);
     cudaLaunchKernelExC: fn(launch: Pointer<Launch>) => launch_in(launch.get()?.stream);
+}
+
+calls! {
+    enter_context();
     cudaFuncGetAttributes: fn(out: Pointer<Attributes>) => out.set(ATTRIBUTES);
     cudaFuncSetAttribute: fn(_function: Passed, attribute: u32, value: i32)
         => driver!(cuFuncSetAttribute(empty_kernel()?, attribute, value));
+    cudaFuncSetCacheConfig: fn(_function: Passed, preference: u32)
+        => driver!(cuFuncSetCacheConfig(empty_kernel()?, preference));
+    cudaKernelSetAttributeForDevice: fn(kernel: Handle, attribute: u32, value: i32, device: Ordinal)
+        => driver!(cuKernelSetAttribute(attribute, value, kernel, device));
     cudaOccupancyMaxActiveBlocksPerMultiprocessor,
     cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags:
-        fn(out: Pointer<i32>, _function: Passed, threads: i32) => {
-        let fitting = MAX_THREADS_PER_MULTIPROCESSOR / threads.max(1);
-        out.set(fitting.min(MAX_BLOCKS_PER_MULTIPROCESSOR))
-    };
+        fn(out: Passed, _function: Passed, threads: i32, shared_bytes: usize) => driver!(
+            cuOccupancyMaxActiveBlocksPerMultiprocessor(out, empty_kernel()?, threads, shared_bytes)
+        );
+    // `cudaLaunchConfig_t` has the layout of the driver's `CUlaunchConfig`.
+    cudaOccupancyMaxActiveClusters: fn(out: Passed, _function: Passed, launch: Passed)
+        => driver!(cuOccupancyMaxActiveClusters(out, empty_kernel()?, launch));
 }
 
-fn empty_kernel() -> Result<Passed> {
-    static KERNEL: Slot = Slot::new();
-    KERNEL.get(|| {
-        // The simulator loads any image, and finds a kernel of any name in it.
-        let (text, none): (_, Passed) = (c"empty".as_ptr(), null_mut());
-        let (mut library, mut kernel) = (none, none);
-        driver!(cuLibraryLoadData(&raw mut library, text, none, none, 0u32, none, none, 0u32))?;
-        driver!(cuLibraryGetKernel(&raw mut kernel, library, text)).map(|()| kernel)
-    })
-}
-
-fn launch_in(stream: Handle) -> Result {
-    let (kernel, one, none): (_, u32, Passed) = (empty_kernel()?, 1, null_mut());
-    driver!(cuLaunchKernel(kernel, one, one, one, one, one, one, 0u32, stream, none, none))
+forward! {
+    enter_context();
+    cudaLibraryLoadData => cuLibraryLoadData(
+        out: Passed, code: Passed, jit_options: Passed, jit_values: Passed, jit_count: u32,
+        options: Passed, values: Passed, count: u32
+    );
+    cudaLibraryLoadFromFile => cuLibraryLoadFromFile(
+        out: Passed, path: Passed, jit_options: Passed, jit_values: Passed, jit_count: u32,
+        options: Passed, values: Passed, count: u32
+    );
+    cudaLibraryGetKernel => cuLibraryGetKernel(out: Passed, library: Handle, name: Passed);
+    cudaLibraryUnload => cuLibraryUnload(library: Handle);
 }

@@ -1,12 +1,8 @@
 //! Calls on plain, managed, host and IPC memory, and on pointers.
 
-use crate::args::{Address, Ordinal, Passed, Pointer};
+use crate::args::{Address, Ordinal, Passed, Pointer, Ticket};
 use crate::context::{enter_context, start_driver};
 use crate::status::Result;
-
-/// `cudaIpcMemHandle_t`.
-#[repr(C)]
-struct Ticket([u8; 64]);
 
 /// The part of `cudaPointerAttributes` that every version has.
 #[repr(C)]

@@ -4,12 +4,10 @@ use crate::status::Status;
 
 calls! {
     Ok(());
-    cudaDeviceReset, cudaProfilerStart, cudaProfilerStop, cudaMemcpy2DAsync,
-    cudaIpcGetEventHandle, cudaIpcOpenEventHandle, cudaGetSymbolAddress, cudaMemcpyToSymbol,
+    cudaDeviceReset, cudaProfilerStart, cudaProfilerStop, cudaGetSymbolAddress, cudaMemcpyToSymbol,
     cudaGraphAddNode, cudaGraphConditionalHandleCreate, cudaGraphDebugDotPrint,
     cudaGraphNodeGetDependencies, cudaGraphRetainUserObject, cudaUserObjectCreate,
     cudaUserObjectRelease, cudaStreamBeginCaptureToGraph, cudaStreamUpdateCaptureDependencies,
-    cudaKernelSetAttributeForDevice, cudaLibraryGetGlobal, cudaLibraryGetKernel,
-    cudaLibraryGetKernelCount, cudaLibraryGetManaged, cudaLibraryGetUnifiedFunction,
-    cudaLibraryLoadData, cudaLibraryLoadFromFile, cudaLibraryUnload: fn() => Err(Status::NOT_SUPPORTED);
+    cudaLibraryGetGlobal, cudaLibraryGetKernelCount, cudaLibraryGetManaged,
+    cudaLibraryGetUnifiedFunction: fn() => Err(Status::NOT_SUPPORTED);
 }

@@ -1,6 +1,6 @@
 //! Calls on streams and events.
 
-use crate::args::{Handle, Passed};
+use crate::args::{Handle, Passed, Ticket};
 use crate::context::enter_context;
 
 forward! {
@@ -27,6 +27,8 @@ forward! {
     cudaEventSynchronize => cuEventSynchronize(event: Handle);
     cudaEventElapsedTime, cudaEventElapsedTime_v2
         => cuEventElapsedTime(out: Passed, start: Handle, end: Handle);
+    cudaIpcGetEventHandle => cuIpcGetEventHandle(out: Passed, event: Handle);
+    cudaIpcOpenEventHandle => cuIpcOpenEventHandle(out: Passed, ticket: Ticket);
 }
 
 calls! {
