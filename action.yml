@@ -11,6 +11,9 @@ inputs:
   flags:
     description: Further flags for `gputrace run`, such as `--follow-exec` or `--simulate 80GiB`
     default: ""
+  timeout:
+    description: How long the command may run, such as `50m`, `90s` or `2h`; a bare number is minutes
+    default: ""
   fail-on:
     description: The verdict that fails the job, which is `findings`, `incomplete` (either) or `never`
     default: findings
@@ -46,32 +49,59 @@ runs:
         FAIL_ON: ${{ inputs.fail-on }}
         REAP: ${{ inputs.reap }}
         SOURCE_LINES: ${{ inputs.source-lines }}
+        TIMEOUT: ${{ inputs.timeout }}
       run: |
         refuse() { echo "::error title=gputrace::$1"; exit 2; }
         [[ $FAIL_ON =~ ^(findings|incomplete|never)$ ]] || refuse "fail-on must be findings, incomplete or never"
         [[ $REAP =~ ^(true|false)$ ]] || refuse "reap must be true or false"
         [[ $SOURCE_LINES =~ ^(true|false)$ ]] || refuse "source-lines must be true or false"
+        seconds=
+        if [[ -n $TIMEOUT ]]; then
+          [[ $TIMEOUT =~ ^([1-9][0-9]{0,5})([smh]?)$ ]] || refuse "timeout must be a whole number with s, m or h, such as 50m"
+          declare -A units=([s]=1 [m]=60 [h]=3600)
+          seconds=$((BASH_REMATCH[1] * ${units[${BASH_REMATCH[2]:-m}]}))
+        fi
         if ! command -v gputrace > /dev/null; then
           python3 -m pip install "$GITHUB_ACTION_PATH"
           command -v gputrace > /dev/null || refuse "pip put gputrace in a folder that is not on the PATH"
         fi
         work=$(mktemp -d "$RUNNER_TEMP/gputrace.XXXXXX")
         mkdir "$work/artifact"
-        printf '%s\n' "run=$work/run" "folder=$work/artifact" >> "$GITHUB_OUTPUT"
+        printf '%s\n' "run=$work/run" "folder=$work/artifact" "seconds=$seconds" >> "$GITHUB_OUTPUT"
 
+    # A `timeout-minutes` on the action would end the steps after this one too.
     - name: Trace
+      id: trace
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
         TRACED_SCRIPT: ${{ inputs.run }}
         TRACED_FLAGS: ${{ inputs.flags }}
         TRACED_RUN: ${{ steps.prepare.outputs.run }}
+        TRACED_SECONDS: ${{ steps.prepare.outputs.seconds }}
       run: |
         read -r -d '' -a flags <<< "$TRACED_FLAGS" || true
         # From a file, since a command line is recorded and a script may hold secrets.
         printf '%s\n' "$TRACED_SCRIPT" > "$TRACED_RUN.sh"
+        limit=()
+        if [[ -n $TRACED_SECONDS ]]; then
+          echo "deadline=$(($(date +%s) + TRACED_SECONDS))" >> "$GITHUB_OUTPUT"
+          # It signals its whole process group, so the script's children get the signal too.
+          limit=(timeout --kill-after=30 "$TRACED_SECONDS")
+        fi
         # With exec, the runner's signals reach gputrace.
-        exec gputrace run --dir "$TRACED_RUN" "${flags[@]}" -- bash -eo pipefail "$TRACED_RUN.sh"
+        exec "${limit[@]}" gputrace run --dir "$TRACED_RUN" "${flags[@]}" -- bash -eo pipefail "$TRACED_RUN.sh"
+
+    - name: Explain a time-out
+      if: always() && steps.trace.outcome == 'failure' && inputs.timeout != ''
+      shell: bash
+      env:
+        DEADLINE: ${{ steps.trace.outputs.deadline }}
+        TIMEOUT: ${{ inputs.timeout }}
+      run: |
+        if [[ -n $DEADLINE ]] && (($(date +%s) >= DEADLINE)); then
+          echo "::error title=gputrace::The command was stopped at its timeout of $TIMEOUT. The report shows the run until then."
+        fi
 
     - name: Report
       id: report

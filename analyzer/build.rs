@@ -13,7 +13,7 @@ fn main() {
     let status = Command::new(variable("CARGO"))
         .args([
             "build",
-            "--release",
+            "--profile=libraries",
             "--locked",
             "-p",
             "gputrace-shim",
@@ -24,9 +24,6 @@ fn main() {
             "--target",
         ])
         .args([&target, &"--target-dir".into(), &shared.clone().into()])
-        // So that the writer is inlined into the hooks.
-        .env("CARGO_PROFILE_RELEASE_LTO", "fat")
-        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_BUILD_BUILD_DIR")
         .status();
@@ -36,7 +33,7 @@ fn main() {
         ("libgputrace_sim.so", "simulator.so"),
         ("libgputrace_runtime.so", "runtime.so"),
     ] {
-        std::fs::copy(shared.join(&target).join("release").join(built), out.join(name))
+        std::fs::copy(shared.join(&target).join("libraries").join(built), out.join(name))
             .expect("a built library");
     }
     for source in ["../format", "../shim", "../sim", "../Cargo.lock", "../Cargo.toml"] {

@@ -22,9 +22,8 @@ conda_into() {
     prefix=$1
     shift
     [ "$(cat "$prefix.done" 2>/dev/null)" != "$*" ] || return 0
-    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
-        require micromamba "install it, mamba or conda, to fetch $*"
+    require python3 "install Python 3.10 or later"
     rm -rf "$prefix"
-    "$conda" create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2
+    scripts/conda-create "$prefix" "$@" >&2
     echo "$*" >"$prefix.done"
 }

@@ -79,7 +79,7 @@ impl Run {
     fn allocation(&mut self, card: usize, bytes: u64, is_tensor: bool) -> (u64, Record) {
         let origin = Origin { thread: 1, stack: StackId(self.random.u64(..STACKS)) };
         let (address, device) = (self.events << 37, Ordinal(card as u32));
-        let (key, kind, place) = (Key::Pointer(address), Kind::Plain, Place::Device(device));
+        let (key, kind, place) = (Key::Pointer(address), Kind::Plain, Location::Device(device));
         let memory = match is_tensor {
             true => Memory::Tensor { address, bytes, device, origin },
             false => {

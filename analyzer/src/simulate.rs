@@ -33,11 +33,11 @@ impl FromStr for Cards {
                 .ok()
                 .filter(|number| (1..=MAX_CARDS - cards.len()).contains(number));
             let number = number
-                .ok_or(format!("there can be 1 to {MAX_CARDS} cards, written as in 4x80GiB"))?;
+                .ok_or(format!("there can be 1 to {MAX_CARDS} GPUs, written as in 4x80GiB"))?;
             let size: Bytes = size.parse()?;
             if !SIZES.contains(&size) {
                 return Err(format!(
-                    "a card has from {} to {}, not {size}; write it as in 4x80GiB",
+                    "a GPU has from {} to {}, not {size}; write it as in 4x80GiB",
                     SIZES.start(),
                     SIZES.end()
                 ));
@@ -55,6 +55,10 @@ fn prepend(first: &Path, variable: &str) -> OsString {
 }
 
 impl Cards {
+    pub fn into_sizes(self) -> Vec<Bytes> {
+        self.0
+    }
+
     /// `state` is the folder through which processes share the cards, unless the caller has named one.
     pub fn variables(&self, state: &Path) -> Result<Vec<(String, OsString)>> {
         let state = var_os(STATE_VARIABLE).unwrap_or_else(|| state.into());

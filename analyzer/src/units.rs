@@ -43,6 +43,14 @@ impl Bytes {
         Ok(())
     }
 
+    #[inline]
+    pub fn raise_to(&mut self, other: Self) {
+        if other > *self {
+            *self = other;
+        }
+    }
+
+    #[inline]
     pub fn moved(self, by: Self, up: bool) -> Self {
         if up { self + by } else { self - by }
     }
@@ -129,6 +137,14 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}{}", if noun.ends_with('s') { "es" } else { "s" }),
     }
+}
+
+/// Rounded, in the largest unit of which there are two.
+pub fn long_time(time: Duration) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let fitting = units.into_iter().find(|(length, _)| time.as_secs() >= 2 * length);
+    let (length, unit) = fitting.unwrap_or((1, "second"));
+    count((time.as_secs_f64() / length as f64).round().max(1.0) as u64, unit)
 }
 
 #[cfg(test)]

@@ -19,10 +19,10 @@ jobs:
       # With gputrace's repository checked out there. Or name it: OWNER/gputrace@TAG.
       - uses: ./.github/actions/gputrace
         id: gputrace
-        # Less than the job's, so that there is time to upload the artifact.
-        timeout-minutes: 50
         with:
           run: pytest --gputrace-fail
+          # Less than the job's, so that there is time to report, reap and upload the artifact.
+          timeout: 50m
           reap: true
 
       - if: always() && steps.gputrace.outputs.verdict == 'incomplete'

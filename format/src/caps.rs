@@ -13,7 +13,7 @@ pub struct Cap {
 pub const RUN: Cap = Cap { variable: "GPUTRACE_RUN_MIB", least_mib: 1, default_mib: 1024 };
 /// The length of a log at which tensors stop being recorded.
 pub const TENSORS: Cap =
-    Cap { variable: "GPUTRACE_TENSOR_MIB", least_mib: 0, default_mib: MAX_MIB };
+    Cap { variable: "GPUTRACE_TENSOR_MIB", least_mib: 0, default_mib: u64::MAX >> 20 };
 
 impl Cap {
     pub fn bytes(&self) -> u64 {

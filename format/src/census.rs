@@ -11,7 +11,7 @@ pub struct Census {
     /// In the order of their keys.
     pub alive: Vec<Living>,
     /// Those of all processes that have ended, and of the writer if it is about to.
-    pub heirs: Vec<Heir>,
+    pub fork_holders: Vec<ForkHolder>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Living {
 /// A process that was forked from `of` and still has the driver's descriptors. The card gets the
 /// memory of `of` back only when they are closed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heir {
+pub struct ForkHolder {
     pub of: ProcessKey,
     pub key: ProcessKey,
     pub name: String,

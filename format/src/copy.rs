@@ -13,7 +13,27 @@ pub fn copy_log(
     source: impl Read,
     length: u64,
     sink: &mut impl Write,
+    edit: impl FnMut(&mut Record) -> bool,
+) -> io::Result<()> {
+    copy(source, length, sink, edit, true)
+}
+
+/// As `copy_log`, for a later part of a log, which has no header.
+pub fn copy_part(
+    source: impl Read,
+    length: u64,
+    sink: &mut impl Write,
+    edit: impl FnMut(&mut Record) -> bool,
+) -> io::Result<()> {
+    copy(source, length, sink, edit, false)
+}
+
+fn copy(
+    source: impl Read,
+    length: u64,
+    sink: &mut impl Write,
     mut edit: impl FnMut(&mut Record) -> bool,
+    has_header: bool,
 ) -> io::Result<()> {
     let mut source = source.take(length);
     let mut left = length;
@@ -26,7 +46,7 @@ pub fn copy_log(
         buffer.clear();
         source.by_ref().take(wanted as u64).read_to_end(buffer).map(|found| found == wanted)
     };
-    let mut is_intact = fill(&mut body, HEADER_BYTES)? && body.starts_with(&MAGIC);
+    let mut is_intact = !has_header || (fill(&mut body, HEADER_BYTES)? && body.starts_with(&MAGIC));
     put(&body)?;
     while is_intact {
         fill(&mut word, WORD)?;

@@ -3,8 +3,10 @@
 use twox_hash::XxHash3_64;
 
 pub const MAGIC: [u8; 8] = *b"GPUTRACE";
-/// The version that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 1;
+/// The newest version that this build reads. It adds what compaction needs.
+pub const VERSION: u32 = 2;
+/// A log has this version until it goes on in parts.
+pub const FIRST_VERSION: u32 = 1;
 
 pub const WORD: usize = 8;
 pub const HEADER_BYTES: usize = 64;
@@ -17,6 +19,11 @@ pub const DROPPED_AT: usize = 24;
 pub const STOPPED_AT: usize = 32;
 /// How many tensor events there have been, as a [`Count`].
 pub const EVENTS_AT: usize = 40;
+/// From version 2: the offset at which the log goes on in parts, as a [`Count`].
+pub const FIRST_END_AT: usize = 48;
+
+/// Marks an offset as one in the first file, even if it is past the end of that file's records.
+pub const IN_FIRST_FILE: u64 = 1 << 62;
 
 pub const MAX_BODY_WORDS: usize = u16::MAX as usize;
 
@@ -40,6 +47,14 @@ impl Count {
     }
 }
 
+/// Where the log with that header goes on in parts, if it does.
+pub fn first_end(header: &[u8]) -> Option<u64> {
+    let word = |at: usize| header.get(at..)?.first_chunk().copied().map(u64::from_le_bytes);
+    let end = Count(word(FIRST_END_AT)?);
+    (word(VERSION_AT)? as u32 > FIRST_VERSION && end.is_intact() && end.number() != 0)
+        .then(|| end.number())
+}
+
 /// No one flipped bit turns a state into another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -50,6 +65,8 @@ pub enum State {
     /// The call that it announced failed.
     Cancelled = 0x9669,
     /// A part of the ring of tensor events: its number, in a word, and then cells that go on changing.
+    /// In a part of a log it has no cells, and above the number's 8 bits it has the offset of the slot
+    /// in the first file that has them.
     Ring = 0x6996,
     /// A time, in a word, and then what was kept of a stretch of the ring.
     Batch = 0x3c3c,
@@ -76,7 +93,7 @@ pub struct Tag {
 }
 
 impl Tag {
-    #[inline]
+    #[inline(always)]
     pub fn new(state: State, words: u16, body: &[u8]) -> Self {
         let seed = Self { state, words, checksum: 0 }.encode();
         let checksum = hash(seed, &body[..state.checked_bytes(body.len())]) as u32;
@@ -91,12 +108,19 @@ impl Tag {
         Some(Self { state, words: (word >> 16) as u16, checksum: (word >> 32) as u32 })
     }
 
+    /// As `decode`, for the one state that nearly every slot has.
+    #[inline]
+    pub fn committed(word: u64) -> Option<Self> {
+        let (state, words, checksum) = (State::Committed, (word >> 16) as u16, (word >> 32) as u32);
+        (word as u16 == state as u16).then_some(Self { state, words, checksum })
+    }
+
     #[inline]
     pub fn encode(self) -> u64 {
         self.state as u64 | u64::from(self.words) << 16 | u64::from(self.checksum) << 32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn vouches_for(self, body: &[u8]) -> bool {
         self == Self::new(self.state, self.words, body)
     }

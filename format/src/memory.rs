@@ -11,8 +11,8 @@ use crate::StackId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ordinal(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Place {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Location {
     Device(Ordinal),
     /// Pinned host memory.
     Host,
@@ -97,7 +97,7 @@ pub enum Memory {
         key: Key,
         bytes: u64,
         kind: Kind,
-        place: Place,
+        place: Location,
         context: Option<u64>,
         pool: Option<PoolId>,
         origin: Origin,
@@ -146,7 +146,7 @@ pub enum Memory {
     /// What a pool has taken from its place, used or not. `None` once it is destroyed.
     Reserve {
         pool: PoolId,
-        place: Place,
+        place: Location,
         bytes: Option<u64>,
     },
     /// A context became active.
@@ -164,12 +164,12 @@ pub enum Memory {
     },
     Overhead {
         cause: Overhead,
-        place: Place,
+        place: Location,
         origin: Origin,
     },
     /// What `cuMemGetInfo` told the program.
     Info {
-        place: Place,
+        place: Location,
         free: u64,
         total: u64,
         origin: Origin,
@@ -181,7 +181,7 @@ pub enum Memory {
         bytes: u64,
         /// What the device had free just afterwards, if it ran out of memory and could be asked.
         free: Option<u64>,
-        place: Place,
+        place: Location,
         origin: Origin,
     },
     /// A block that PyTorch's allocator handed out, from memory that it had taken from the driver.
@@ -198,6 +198,11 @@ pub enum Memory {
     Folded {
         count: u64,
         device: Ordinal,
+        origin: Origin,
+    },
+    /// Where the program is giving back 64 MiB or more. The thread's next record is that call's
+    /// `Release` or `Unmap`, unless the call fails. A few such calls may lack this record.
+    Freeing {
         origin: Origin,
     },
 }

@@ -50,6 +50,14 @@ pub struct CardSample {
     pub holders: Option<Vec<Holder>>,
 }
 
+impl CardSample {
+    /// NVML gives no figures for a card that shares the host's memory, such as a GB10. Then `used`,
+    /// `free` and `total` are all zero.
+    pub fn has_figures(&self) -> bool {
+        self.total != 0
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     /// As NVML gave it, which in a container may be the host's.

@@ -4,10 +4,12 @@ use std::fmt::Write;
 use std::time::SystemTime;
 
 use arrayvec::{ArrayString, ArrayVec};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
+use rustix::path::Arg;
 use rustix::process::{Pid, Signal, test_kill_process};
 
+use crate::file::File;
 use crate::layout::hash;
 use crate::run_directory::RECORDED_VARIABLES;
 use crate::{Domain, Living, ProcessKey, Start, Time};
@@ -23,6 +25,8 @@ pub struct Stat {
     pub parent: u32,
     /// It has ended, or nothing can stop it from ending.
     pub ended: bool,
+    /// The thread waits for an event, and not for a CPU or a disk.
+    pub is_asleep: bool,
     /// It has not called `exec` since it was forked.
     pub is_fork: bool,
     /// As `waitpid` gives it, while the process is a zombie.
@@ -35,7 +39,7 @@ pub fn own_pid() -> u32 {
 
 /// As much of the file as one read gives.
 pub fn read<'a>(path: &str, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let file = path.into_with_c_str(|path| File::open(path, OFlags::RDONLY))?;
     let length = rustix::io::retry_on_intr(|| rustix::io::read(&file, &mut *buffer))?;
     Ok(&buffer[..length])
 }
@@ -49,7 +53,14 @@ pub fn stat(pid: u32) -> Result<Stat> {
     stat_of(pid, pid)
 }
 
-/// The main thread's file, since qemu makes up the process's own, with another start time.
+/// Each thread of this process. It allocates.
+pub fn own_threads() -> impl Iterator<Item = Stat> {
+    let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    entries.filter_map(|entry| stat_of("self", entry.file_name().to_str()?.parse().ok()?).ok())
+}
+
+/// A thread's file. A process is read through its main thread's, since qemu makes up the
+/// process's own, with another start time.
 fn stat_of(process: impl std::fmt::Display, pid: u32) -> Result<Stat> {
     let mut path = ArrayString::<48>::new();
     let _ = write!(path, "/proc/{process}/task/{pid}/stat");
@@ -76,6 +87,7 @@ fn parse(line: &[u8]) -> Option<Stat> {
         name: line.get(open + 1..close)?.iter().copied().take(16).collect(),
         parent: field(4)? as u32,
         ended: killed || exited,
+        is_asleep: rest.starts_with('S'),
         is_fork: flags & NO_EXEC != 0,
         status: rest.starts_with('Z').then(|| field(52)).flatten().map(|status| status as i32),
     })

@@ -8,7 +8,7 @@ use crate::layout::{
 };
 use crate::slots::{Halt, Slots};
 use crate::tensors::Stream;
-use crate::{Record, Time};
+use crate::{Bookmark, Record, Routine, Time};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -97,6 +97,26 @@ impl<R: Read + Seek> Reader<R> {
         Ok(())
     }
 
+    /// Where it has got to.
+    pub fn bookmark(&mut self) -> Bookmark {
+        let (source, position) = (&mut self.source, self.slots.position);
+        Bookmark {
+            position,
+            latest: self.latest,
+            unused: None,
+            held: self.held.clone().and_then(Result::ok),
+            tensors: self.tensors.as_mut().map(|tensors| tensors.bookmark(source, position)),
+        }
+    }
+
+    /// Goes on from where an earlier reader of this log had got to. Gives the record that it left unused.
+    pub fn go_to(&mut self, bookmark: Bookmark) -> Option<(Time, Record)> {
+        (self.slots, self.latest) = (Slots::new(bookmark.position), bookmark.latest);
+        self.held = bookmark.held.map(Ok);
+        self.tensors = bookmark.tensors.map(|tensors| Box::new(Stream::at(tensors)));
+        bookmark.unused
+    }
+
     /// Whether something that is still being written hides what follows it.
     pub fn is_behind(&self) -> bool {
         self.is_behind
@@ -130,6 +150,37 @@ impl<R: Read + Seek> Reader<R> {
         }
     }
 
+    /// Adds at most `room` of the records that `read` would give next, as long as they are routine and
+    /// no later than `until`. This is the quick way through a stretch of allocations or tensors.
+    pub fn read_routine(&mut self, records: &mut Vec<(Time, Routine)>, room: usize, until: Time) {
+        if self.latest > until {
+            return;
+        }
+        let mut latest = self.latest;
+        let mut in_order = |(time, routine): (Time, Routine)| {
+            latest = latest.max(time);
+            (latest, routine)
+        };
+        match (&mut self.tensors, &self.held) {
+            (None, _) => {
+                for _ in 0..room {
+                    if self.slots.position >= self.header.cursor {
+                        break;
+                    }
+                    let Some(next) = self.slots.next_routine(until) else { break };
+                    records.push(in_order(next));
+                }
+            }
+            (Some(tensors), Some(held)) => {
+                let (bound, events) = (bound_of(held), self.header.events);
+                let is_due = |number, time| number < events && time < bound && time <= until;
+                records.extend(tensors.take_while(room, is_due).map(in_order));
+            }
+            (Some(_), None) => {}
+        }
+        self.latest = latest;
+    }
+
     #[inline]
     fn next_record(&mut self) -> Next {
         while self.slots.position < self.header.cursor {
@@ -150,25 +201,29 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     fn next_merged(&mut self) -> Next {
-        let bound = match &self.held {
-            None => {
-                self.held = Some(self.next_record());
-                return self.next_merged();
-            }
-            Some(Ok((time, _)) | Err(Some(Halt::Waiting(time)))) => *time,
-            // A boundary may be among what is lost.
-            Some(Err(Some(Halt::Damaged(_)))) => Time(0),
-            Some(Err(None)) => Time(u64::MAX),
+        let Some(bound) = self.held.as_ref().map(bound_of) else {
+            self.held = Some(self.next_record());
+            return self.next_merged();
         };
         if let Some(tensors) = self.tensors.as_mut().filter(|_| bound != Time(0))
             && tensors
                 .peek(&mut self.source, self.header.events, self.live)?
                 .is_some_and(|time| time < bound)
-            && let Some((time, memory)) = tensors.take()
+            && let Some((time, routine)) = tensors.take()
         {
-            return Ok((time, Record::Memory(memory)));
+            return Ok((time, Record::Memory(routine.memory())));
         }
         self.held.take().unwrap_or(Err(None))
+    }
+}
+
+/// The tensor events before this time go ahead of the record that is held.
+fn bound_of(held: &Next) -> Time {
+    match held {
+        Ok((time, _)) | Err(Some(Halt::Waiting(time))) => *time,
+        // A boundary may be among what is lost.
+        Err(Some(Halt::Damaged(_))) => Time(0),
+        Err(None) => Time(u64::MAX),
     }
 }
 

@@ -21,6 +21,12 @@ pub const TEST_VARIABLE: &str = "PYTEST_CURRENT_TEST";
 /// Set by the plugin while a wide fixture starts, so that its processes are known as its own.
 pub const FIXTURE_VARIABLE: &str = "GPUTRACE_FIXTURE";
 
+/// The settings of PyTorch's caching allocator.
+pub const ALLOCATOR_VARIABLES: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+/// A worker's number on its machine, from torchrun and its like, Open MPI and Slurm.
+pub const LOCAL_RANK_VARIABLES: [&str; 3] =
+    ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
+
 /// All of the environment that a log's start holds.
 pub const RECORDED_VARIABLES: &[&str] = &[
     TEST_VARIABLE,
@@ -29,11 +35,17 @@ pub const RECORDED_VARIABLES: &[&str] = &[
     "GPUTRACE_MIN_LEAK",
     "GPUTRACE_WARM_UP",
     "GPUTRACE_SHARED",
+    "CUDA_VISIBLE_DEVICES",
     NODE_VARIABLE,
     "GROUP_RANK",
     "GROUP_WORLD_SIZE",
     "SLURM_NODEID",
     "SLURM_STEP_NUM_NODES",
+    ALLOCATOR_VARIABLES[0],
+    ALLOCATOR_VARIABLES[1],
+    LOCAL_RANK_VARIABLES[0],
+    LOCAL_RANK_VARIABLES[1],
+    LOCAL_RANK_VARIABLES[2],
 ];
 
 /// Holds the runs that were given no directory.
@@ -46,8 +58,23 @@ pub const COLLECTOR_PREFIX: &str = "collector-";
 pub const UNFINISHED_EXTENSION: &str = "new";
 /// An empty file, left by a process that could not make its log.
 pub const LOST_EXTENSION: &str = "lost";
+/// A later part of a log. Its number comes before this.
+pub const PART_EXTENSION: &str = "gtpart";
+/// What compaction kept of one boot's older records.
+pub const PAST_EXTENSION: &str = "gtpast";
 /// What a run's writers share. No reader needs it.
 pub const COUNTERS_EXTENSION: &str = "counters";
+
+/// The name of a file that each boot has for itself.
+pub fn of_boot(boot_id: &str, extension: &str) -> String {
+    format!("{:08x}.{extension}", crate::layout::hash(0, boot_id.as_bytes()) as u32)
+}
+
+/// The name of the log that a file is a part of, and that part's number.
+pub fn part_of(file: &str) -> Option<(String, u64)> {
+    let (stem, number) = file.strip_suffix(PART_EXTENSION)?.strip_suffix('.')?.split_once('.')?;
+    Some((format!("{stem}.{LOG_EXTENSION}"), number.parse().ok()?))
+}
 
 /// A directory's time stamp, if a listing that begins now holds for as long as the stamp does. Stamps
 /// can be coarse, so a recent one may hide a further change.

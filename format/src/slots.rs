@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use serde::de::DeserializeOwned;
 
 use crate::layout::{State, Tag, WORD};
-use crate::{Damage, Time};
+use crate::{Damage, Routine, Time, encoding};
 
 /// A run may have a thousand small logs open, or one large one.
 const MIN_READ: u64 = 8 << 10;
@@ -43,7 +43,13 @@ impl Slot<'_> {
 
     #[inline]
     pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
-        postcard::from_bytes(self.body.get(WORD..)?).ok()
+        postcard::from_bytes(self.contents()?).ok()
+    }
+
+    /// What follows the first word.
+    #[inline]
+    pub fn contents(&self) -> Option<&[u8]> {
+        self.body.get(WORD..)
     }
 }
 
@@ -67,6 +73,22 @@ impl Slots {
         self.position += tag.slot_bytes() as u64;
         self.used += tag.slot_bytes();
         Ok(Slot { at, state: tag.state, body })
+    }
+
+    /// The next record, if it is a routine one that is in the buffer, intact, and no later than `until`.
+    #[inline(always)]
+    pub fn next_routine(&mut self, until: Time) -> Option<(Time, Routine)> {
+        let (tag, rest) = self.buffer.get(self.used..)?.split_first_chunk()?;
+        let tag = Tag::committed(u64::from_le_bytes(*tag))?;
+        let body = rest.get(..tag.slot_bytes() - WORD)?;
+        if !tag.vouches_for(body) {
+            return None;
+        }
+        let time = word(body).map(Time).filter(|time| *time <= until)?;
+        let (record, _) = encoding::decode(&rest[WORD..]).filter(|it| WORD + it.1 <= body.len())?;
+        self.position += tag.slot_bytes() as u64;
+        self.used += tag.slot_bytes();
+        Some((time, record))
     }
 
     #[inline]

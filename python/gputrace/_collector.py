@@ -7,11 +7,11 @@ from json import dumps, loads
 from os import geteuid, getpid
 from pathlib import Path
 from socket import AF_UNIX, SO_PEERCRED, SOL_SOCKET, SocketType
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputrace import _binary, _shim
 from gputrace._marks import mark
-from gputrace._pools import count_pools
+from gputrace._sweep import collect_garbage
 
 # The collector's own limits come first; this one is for a collector that has been stopped.
 _PATIENCE = 15.0
@@ -19,6 +19,13 @@ _PATIENCE = 15.0
 
 def source_arguments(root: Path, flags: Mapping[str, str]) -> list[str]:
     return [f"--root={root}", *(f"--set={key}={value}" for key, value in flags.items())]
+
+
+class Conclusion(NamedTuple):
+    summary: str
+    fails: bool
+    # Why records are missing. A gate that lacks any cannot vouch for its tests.
+    losses: list[str]
 
 
 class Collector:
@@ -32,10 +39,12 @@ class Collector:
         self.settings: str = joined["settings"]
         self.is_recording: bool = joined["is_recording"]
         self.fail: bool = joined["fail"]
+        # Each test is judged as it ends, whether or not a leak then fails it.
+        self.is_gated: bool = self.fail or joined["warn"]
         self.table: bool = joined["table"]
         self.reap: bool = joined["reap"]
         self.trouble: str | None = joined["trouble"]
-        self._wait: float = joined["wait"]
+        self.wait: float = joined["wait"]
         self._socket: str | None = joined["socket"]
         self._had_link, self._has_lost_link = self._socket is not None, False
         Collector.current = self
@@ -64,7 +73,6 @@ class Collector:
 
     def holding(self) -> dict[str, Any]:
         """The open scope's `blocks` in this process, and the `pids` of its GPU processes."""
-        count_pools()
         return self.ask("holding") or {"blocks": [], "pids": []}
 
     def reap_abandoned(self) -> tuple[str, bool]:
@@ -82,7 +90,7 @@ class Collector:
         # No descriptor stays open for a test to close or a child to inherit. `SocketType` is the
         # type beneath `socket.socket`, which suites replace to forbid the network.
         with contextlib.closing(SocketType(AF_UNIX)) as link:
-            link.settimeout(self._wait + _PATIENCE)
+            link.settimeout(self.wait + _PATIENCE)
             link.connect(f"\0{self._socket}")
             if struct.unpack("3i", link.getsockopt(SOL_SOCKET, SO_PEERCRED, 12))[1] != geteuid():
                 raise PermissionError("another user's process has its socket")
@@ -97,16 +105,26 @@ class Collector:
         """Waits for what may still be released in time, and lets the collector go."""
         if settle:
             mark("judge")
+            if _shim.has_driver() and not self.is_gated:
+                # What this frees was garbage, and no test's leak.
+                collect_garbage()
             self.ask("settle")
         mark("session_end")
         self._has_lost_link = self.ask("leave") is None and self._had_link
         Collector.current = None
 
-    def conclude(self) -> tuple[str, bool]:
-        """Writes the page. Gives the summary, and whether a finding fails."""
+    def conclude(self) -> Conclusion:
+        """Writes the page."""
         try:
             lost = ["--lost-collector"] if self._has_lost_link else []
             answer = _binary.call("internal", "conclude", _shim.DIRECTORY, str(getpid()), *lost)
         except _binary.GputraceError as cause:
-            return f"gputrace: no report: {cause}\n", False
-        return answer["summary"], answer["fails"]
+            return Conclusion(f"gputrace: no report: {cause}\n", False, ["The run has no report."])
+        if not (self._had_link or answer["losses"]):
+            answer["losses"] = [f"The run's collector did not start: {self.trouble}."]
+        return Conclusion(**answer)
+
+    def losses(self) -> list[str]:
+        """Why records of this process or its descendants are missing. It reads the whole run."""
+        answer = _binary.call("internal", "losses", _shim.DIRECTORY, str(getpid()))
+        return list(answer["losses"])

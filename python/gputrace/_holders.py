@@ -1,109 +1,111 @@
-"""Finds what holds a leak in this process, starting from what the user can change."""
+"""Says what holds a leak in this process."""
 
 import contextlib
-import contextvars
 import itertools
-import sys
-import threading
-import traceback
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+from gputrace import _roots, _torch
 from gputrace._collector import Collector
-from gputrace._heap import Walk, address_in, is_harness, module_globals, users_modules
+from gputrace._heap import Search, Way, undisturbed
 from gputrace._marks import mark
+from gputrace._objects import name_of
 from gputrace._paths import steps
-from gputrace._torch import describe, is_tensor
+from gputrace._roots import Suspect
 
-SECONDS = 5.0
+_NO_HOLDER = (
+    "no variable was found to refer to it; native code may hold it, or a cycle within PyTorch,"
+    " as after an in-place write to a tensor that autograd has saved"
+)
 _MAX_HOLDERS = 2
 
-# Its root's name, and then the text and the object of each step.
-Path = list[tuple[str, Any]]
+
+@dataclass(eq=False)
+class _Path:
+    root: str
+    is_namespace: bool
+    way: Way
+    # The way stops short of it if it is very long.
+    end: object
 
 
 def verdict_with_holders(
-    collector: Collector, *, table: bool, **roots: object
+    collector: Collector, suspect: Suspect, *, table: bool
 ) -> dict[str, Any] | None:
     """Waits for the verdict. If it is a leak of this process's, says what holds that."""
     verdict = collector.ask("verdict", wait=True, table=table)
     if verdict and (leaks := verdict.get("own_leaks")):
-        # The heap is the program's, and may hold anything. The verdict does not depend on this.
-        with contextlib.suppress(Exception):
-            _explain(leaks, roots)
-        return collector.ask("verdict", wait=False, table=table) or verdict
+        # The heap is the program's, and may hold anything. A leak stands without its holder.
+        with contextlib.suppress(Exception), undisturbed():
+            _explain(leaks, suspect)
+        # The settings may allow that holder, so this answer can be clean.
+        if (explained := collector.ask("verdict", wait=False, table=table)) is not None:
+            return explained
     return verdict
 
 
-def _explain(leaks: list[dict[str, Any]], roots: dict[str, object]) -> None:
-    wanted = {address for leak in leaks for address in leak["addresses"]}
-    # A number that equals a tensor's address does not keep it.
-    tensors = {address for leak in leaks if leak["are_tensors"] for address in leak["addresses"]}
-    walk, paths = Walk(SECONDS), dict[int, Path]()
-    for group in _root_groups(roots):
-        names = {id(root): name for name, root in group}
-        for found in walk.reach(root for _, root in group) if len(paths) < len(wanted) else ():
-            address = None if type(found) is int and found in tensors else address_in(found)
-            if address in wanted and address not in paths:
-                way = walk.way_to(found)
-                texts = [names[id(way[0])], *steps(way, is_namespace=type(way[0]) is dict)]
-                paths[address or 0] = list(zip(texts, way, strict=True))
-                if len(paths) == len(wanted):
-                    break
+def _explain(leaks: list[dict[str, Any]], suspect: Suspect) -> None:
+    search = Search(
+        (address for leak in leaks if leak["are_tensors"] for address in leak["addresses"]),
+        (address for leak in leaks if not leak["are_tensors"] for address in leak["addresses"]),
+    )
+    paths: dict[int, _Path] = {}
+    for roots in _roots.in_order(suspect):
+        if roots.is_harness:
+            search.enter_harness()
+        paths |= _follow(search, roots)
+        # The libraries are most of the heap, and a leak needs no more than one holder.
+        is_named = all(not paths.keys().isdisjoint(leak["addresses"]) for leak in leaks)
+        if search.is_over or (is_named and roots.is_last_of_users):
+            break
     for leak in leaks:
         lines = _describe([paths[address] for address in leak["addresses"] if address in paths])
-        if not lines and walk.is_cut_short:
-            lines = [f"its holder was not found within {SECONDS:g} s"]
+        if not lines and search.is_cut_short:
+            lines = [f"the search for its holder stopped after {search.references:,} references"]
         elif not lines and leak["are_tensors"]:
-            lines = ["no path to it was found; native code or pytest's own objects may hold it"]
+            lines = [_NO_HOLDER]
         if lines:
             mark("explain", addresses=leak["addresses"][:1], text="\n".join(lines))
 
 
-def _root_groups(given: dict[str, object]) -> Iterator[list[tuple[str, object]]]:
-    """The user's own modules and the running threads, and only then the libraries."""
-    own = users_modules()
-    roots = [(name, root) for name, root in given.items() if root is not None]
-    context = [
-        (f"<context {key.name}>", value) for key, value in contextvars.copy_context().items()
-    ]
-    yield [*own.items(), *roots, *context, *_threads()]
-    yield [(name, space) for name, space in module_globals().items() if name not in own]
+def _follow(search: Search, roots: _roots.Roots) -> dict[int, _Path]:
+    starts = [*roots.namespaces.items(), *roots.objects]
+    names = {id(root): name for name, root in reversed(starts)}
+    spaces = set(map(id, roots.namespaces.values()))
+    paths = {}
+    for address in search.run((root for _, root in starts), roots.avoided):
+        if way := search.way_to(end := search.found[address]):
+            paths[address] = _Path(names[id(way[0])], id(way[0]) in spaces, way, end)
+    return paths
 
 
-def _threads() -> list[tuple[str, object]]:
-    """Our own frames stay out: a frame that referred to itself would outlive the search."""
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
-    innermost = sys._current_frames() | {threading.get_ident(): sys._getframe(1)}
-    return [
-        (f"<thread {names.get(ident, ident)}>", frame)
-        for ident, top in innermost.items()
-        for frame, _ in traceback.walk_stack(top)
-        if not is_harness(frame)
-    ]
-
-
-def _describe(paths: list[Path]) -> list[str]:
-    """A line for each of the first few roots. `paths` come largest first."""
-    by_root: dict[str, list[Path]] = {}
+def _describe(paths: list[_Path]) -> list[str]:
+    """A line for each of the first few variables. `paths` come largest first."""
+    by_variable: dict[tuple[int, ...], dict[int, _Path]] = {}
     for path in paths:
-        by_root.setdefault("".join(text for text, _ in path[:2]), []).append(path)
-    lines = [_describe_together(group) for group in list(by_root.values())[:_MAX_HOLDERS]]
-    if len(by_root) > _MAX_HOLDERS:
-        lines[-1] += f"; and {len(by_root) - _MAX_HOLDERS} more holders"
+        is_scope = path.is_namespace or path.root.startswith(("self", "<thread"))
+        variable = tuple(map(id, path.way[: 2 if is_scope else 1]))
+        by_variable.setdefault(variable, {}).setdefault(id(path.end), path)
+    groups = [list(group.values()) for group in by_variable.values()]
+    lines = [_describe_together(group) for group in groups[:_MAX_HOLDERS]]
+    if len(groups) > _MAX_HOLDERS:
+        lines[-1] += f"; and {len(groups) - _MAX_HOLDERS} more holders"
     return lines
 
 
-def _describe_together(paths: list[Path]) -> str:
+def _describe_together(paths: list[_Path]) -> str:
     largest = paths[0]
-    columns = zip(*paths, strict=False)
-    is_shared = (all(found is column[0][1] for _, found in column) for column in columns)
-    shared = len(list(itertools.takewhile(bool, is_shared)))
-    while shared > 1 and not largest[shared - 1][0]:
-        shared -= 1
-    expression = "".join(text for text, _ in largest[:shared])
-    tensor = describe(largest[-1][1]) if is_tensor(largest[-1][1]) else None
-    if len(paths) == 1 or shared == 0:
+    columns = zip(*(path.way for path in paths), strict=False)
+    is_shared = (all(found is column[0] for found in column) for column in columns)
+    way = largest.way[: len(list(itertools.takewhile(bool, is_shared)))]
+    texts = [largest.root, *steps(way, is_namespace=largest.is_namespace)]
+    while not texts[-1]:
+        texts.pop()
+    expression = "".join(texts)
+    tensor = _torch.describe(largest.end) if _torch.is_tensor(type(largest.end)) else None
+    if len(paths) == 1:
+        is_whole = way[-1] is largest.end or texts[-1] == ".<graph>"
+        expression += "" if is_whole else "..."
         return f"kept by {expression}" + (f", a {tensor} tensor" if tensor else "")
     contents = f"{len(paths)} tensors, the largest {tensor}" if tensor else f"{len(paths)} of them"
-    return f"kept by {expression}, a {type(largest[shared - 1][1]).__name__} with {contents}"
+    return f"kept by {expression}, a {name_of(type(way[len(texts) - 1]))} with {contents}"

@@ -15,4 +15,4 @@ def mark_each(kind: str, field: str, numbers: set[int], /, **fields: object) -> 
     """As many marks as it takes, since a record has a limit."""
     listed = sorted(numbers)
     for start in range(0, len(listed), _NUMBERS_IN_A_MARK):
-        mark(kind, **{field: listed[start : start + _NUMBERS_IN_A_MARK]}, **fields)
+        write(kind, **{field: listed[start : start + _NUMBERS_IN_A_MARK]}, **fields)

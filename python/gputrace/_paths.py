@@ -4,85 +4,111 @@ import contextlib
 import functools
 import itertools
 from collections import deque
-from types import CellType, FrameType, FunctionType, MemberDescriptorType, TracebackType
+from collections.abc import Iterable, Sequence
+from types import (
+    AsyncGeneratorType,
+    CellType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    TracebackType,
+)
 from typing import Any
 
-from gputrace._heap import locals_of
-from gputrace._torch import is_node, is_tensor
+from gputrace import _torch
+from gputrace._frames import content_of, variables_of
+from gputrace._objects import attributes_of, members_of, name_of
 
 # A torch.nn.Module shows the entries of these as its own attributes.
 _MODULE_TABLES = (".", "._modules", "._parameters", "._buffers")
 _CACHE = type(functools.cache(int))
+_RESUMABLE = ((GeneratorType, "gi"), (CoroutineType, "cr"), (AsyncGeneratorType, "ag"))
+_BUILT_IN_FIELDS = (
+    (BaseException, ("__traceback__", "__context__", "__cause__", "args")),
+    (FunctionType, ("__defaults__", "__kwdefaults__")),
+)
 
 
-def steps(way: list[Any], *, is_namespace: bool) -> list[str]:
+def steps(way: Sequence[Any], *, is_namespace: bool) -> list[str]:
     """The text for each link. `is_namespace` says that the first object's keys are names."""
     texts: list[str] = []
-    for parent, child in itertools.pairwise(way):
-        if [text for text in texts if text][-1:] == [".<cache>"] and _is_in_cache(parent, way):
-            texts.append("")
-            continue
-        text = _link(parent, child, is_namespace)
+    for before, (parent, child) in zip((None, *way), itertools.pairwise(way), strict=False):
+        if _is_in_cache(before, parent):
+            text = ""
+        elif type(before) is FunctionType and parent is before.__closure__:
+            cells = zip(before.__code__.co_freevars, parent or (), strict=True)
+            text = f".{_key_of(cells, child)}"
+        else:
+            text = _link(parent, child, is_namespace)
         is_namespace = text in _MODULE_TABLES and issubclass(type(child), dict)
         texts.append("" if is_namespace else text)
     return texts
 
 
-def _is_in_cache(found: object, way: list[Any]) -> bool:
-    """Whether it is the cache's table or one of that table's links."""
-    before = way[_key_of(enumerate(way), found) - 1]
-    is_table = type(found) is dict and type(before) is _CACHE
-    return is_table or type(found).__name__ == "_lru_list_elem"
+def _is_in_cache(before: object, found: object) -> bool:
+    """Whether it is the table of a `functools` cache, or one of that table's links."""
+    is_table = type(found) is dict and type(before) is _CACHE and found is not attributes_of(before)
+    return is_table or name_of(type(found)) == "_lru_list_elem"
 
 
-def _key_of(entries: Any, child: object) -> Any:
+def _key_of(entries: Iterable[tuple[Any, object]], child: object) -> Any:
     return next((key for key, value in list(entries) if value is child), ...)
 
 
 def _link(parent: Any, child: object, is_namespace: bool) -> str:
     kind = type(parent)
     if issubclass(kind, dict) and (key := _key_of(dict.items(parent), child)) is not ...:
-        shown = repr(key)[:40] if type(key) in (str, int, bool) else "..."
+        is_plain = type(key) is str or type(key) is bool or (type(key) is int and abs(key) < 1e40)
+        shown = repr(key)[:40] if is_plain else "..."
         return f".{key}" if is_namespace and type(key) is str else f"[{shown}]"
     for sequence in (list, tuple, deque):
-        if issubclass(kind, sequence):
-            return f"[{_key_of(enumerate(sequence.__iter__(parent)), child)}]"
-    if kind in (CellType, TracebackType):
+        items = sequence.__iter__(parent) if issubclass(kind, sequence) else ()
+        if (index := _key_of(enumerate(items), child)) is not ...:
+            return f"[{index}]"
+    if kind is CellType or kind is TracebackType or _torch.node_fields(kind):
         return ""
-    if is_node(parent) or (is_node(child) and is_tensor(parent)):
-        return "" if is_node(parent) else ".<graph>"
-    if kind is _CACHE:
+    if _torch.is_tensor(kind) and _torch.node_fields(type(child)):
+        return ".<graph>"
+    if kind is _CACHE and child is not attributes_of(parent):
         return ".<cache>"
+    if kind is FunctionType and child is parent.__closure__:
+        return ".<closure>"
     if kind is FrameType:
-        return f".<locals of {parent.f_code.co_name}>.{_key_of(locals_of(parent).items(), child)}"
-    if kind is FunctionType and type(child) is CellType:
-        cells = zip(parent.__code__.co_freevars, parent.__closure__, strict=True)
-        return f".<closure>.{_key_of(cells, child)}"
-    if (frame := _frame_of(parent)) is not None:
-        return "" if child is frame else _link(frame, child, False)
+        return _variable(parent.f_code.co_name, parent, child)
+    for resumable, prefix in _RESUMABLE:
+        if kind is resumable:
+            code, frame = getattr(parent, f"{prefix}_code"), getattr(parent, f"{prefix}_frame")
+            return "" if child is frame else _variable(code.co_name, frame, child)
     return _attribute(parent, child)
 
 
-def _frame_of(found: Any) -> FrameType | None:
-    names = {"generator": "gi_frame", "coroutine": "cr_frame", "async_generator": "ag_frame"}
-    name = names.get(type(found).__name__) if type(found).__module__ == "builtins" else None
-    return getattr(found, name) if name else None
+def _variable(function: str, frame: FrameType | None, child: object) -> str:
+    name = _key_of(variables_of(frame).items(), content_of(child)) if frame else ...
+    if name is not ...:
+        return f".<locals of {function}>.{name}"
+    # A finished frame keeps its caller's.
+    return "" if type(child) is FrameType else f".<locals of {function}>"
 
 
 def _attribute(parent: Any, child: object) -> str:
-    if issubclass(type(parent), type) and type(child) is dict:
+    kind = type(parent)
+    if child is kind:
+        return ".__class__"
+    if issubclass(kind, type):
+        return "." if type(child) is dict else f".<in {name_of(parent)}>"
+    if (own := attributes_of(parent)) is child:
         return "."
-    with contextlib.suppress(AttributeError):
-        own = object.__getattribute__(parent, "__dict__")
-        if own is child:
-            return "."
-        if (name := _key_of(own.items(), child)) is not ...:
-            return f".{name}"
-    members = (item for base in type(parent).__mro__ for item in vars(base).items())
-    slots = [name for name, member in members if type(member) is MemberDescriptorType]
-    builtin = ["__traceback__", "__context__", "__cause__", "args", "__defaults__", "__self__"]
-    for name in [*slots, *builtin, *(["grad"] if is_tensor(parent) else [])]:
-        with contextlib.suppress(AttributeError):
-            if object.__getattribute__(parent, name) is child:
+    if own is not None and type(name := _key_of(dict.items(own), child)) is str:
+        return f".{name}"
+    fields = [item for item in members_of(kind) if type(item[1]) is MemberDescriptorType]
+    for base, names in _BUILT_IN_FIELDS:
+        fields += [(name, vars(base)[name]) for name in names if issubclass(kind, base)]
+    for name, field in fields:
+        with contextlib.suppress(AttributeError, TypeError):
+            if field.__get__(parent) is child:
                 return f".{name}"
-    return f".<in {type(parent).__name__}>"
+    if _torch.is_tensor(kind) and _torch.gradient_of(parent) is child:
+        return ".grad"
+    return f".<in {name_of(kind)}>"

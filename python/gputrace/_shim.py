@@ -10,6 +10,7 @@ DIRECTORY = os.environ.get("GPUTRACE_DIR", "")
 # PyDLL keeps the GIL, so a mark never hands it to another thread.
 _process = ctypes.PyDLL(None)
 _mark = getattr(_process, "gputrace_mark", None)
+_launched = getattr(_process, "gputrace_launched", None)
 _encode = JSONEncoder(ensure_ascii=False).encode
 
 
@@ -26,6 +27,12 @@ def has_driver() -> bool:
 def has_left_nothing() -> bool:
     """Whether the library is sure that no process has left memory since the last call."""
     return _mark is not None and bool(_process.gputrace_left_nothing())
+
+
+def note_launch(pid: int) -> None:
+    """Records the caller's stack as the one that started that child."""
+    if _launched is not None:
+        _launched(pid)
 
 
 def write(kind: str, /, **fields: object) -> None:

@@ -40,6 +40,7 @@ class TestRunner(unittest.TextTestRunner):
 
     def run(self, test: unittest.TestSuite | unittest.TestCase) -> unittest.TextTestResult:
         collector = Collector.shared() if is_traced() else None
+        mark("suite_start")
         try:
             return super().run(test)
         finally:

@@ -7,7 +7,7 @@ use gputrace_format::Record;
 use crate::loader::fork_gate;
 use crate::process::{Process, has_living_descendant, lineage, settings};
 use crate::recorder::{Inside, observe};
-use crate::{errno, interpose, marks, pytest};
+use crate::{errno, exit_code, interpose, marks, pytest};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -27,6 +27,7 @@ extern "C" fn on_load() {
         settings::get().export();
         interpose::follow::prepare();
         marks::notice_process_test();
+        exit_code::register();
     });
     // SAFETY: the handlers stay mapped, since the library cannot be unloaded.
     unsafe {
@@ -55,7 +56,7 @@ extern "C" fn on_exit() {
     {
         observe(&inside, |recorder| {
             recorder.process.record_title();
-            pytest::end_session(recorder.process);
+            pytest::notice_exit(recorder);
             recorder.process.record_survivors();
             recorder.process.record(&Record::Exit);
         });

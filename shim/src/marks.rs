@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int};
 use gputrace_format::{Boundary, Record, Time};
 
 use crate::process::{Process, lineage};
-use crate::recorder::{Inside, observe};
+use crate::recorder::{Inside, Recorder, observe};
 
 /// Appends `text` for the analyzer to read. Returns a time after it, or zero if it was not recorded.
 ///
@@ -24,6 +24,32 @@ unsafe extern "C" fn gputrace_mark(text: *const c_char) -> u64 {
         })?
     };
     Inside::enter().and_then(record).unwrap_or(0)
+}
+
+/// For a mark of the library's own, outside any hook.
+pub fn record(text: &str) {
+    compose(|_| text.to_owned());
+}
+
+/// The same, for a mark that needs the caller's stack.
+pub fn compose(text: impl FnOnce(&mut Recorder) -> String) {
+    if let Some(inside) = Inside::enter() {
+        observe(&inside, |recorder| {
+            let mark = Record::Mark(text(recorder));
+            recorder.process.record(&mark);
+        });
+    }
+}
+
+/// Records the caller's stack as the one that started that child. It makes no log for that.
+#[unsafe(no_mangle)]
+extern "C" fn gputrace_launched(child: u32) {
+    if Process::existing().and_then(Process::existing_writer).is_some() {
+        compose(|recorder| {
+            let stack = recorder.origin().stack.0;
+            format!(r#"{{"mark":"launch","child":{child},"stack":{stack}}}"#)
+        });
+    }
 }
 
 /// Whether this process has used the driver, so that asking a library of its memory starts nothing.

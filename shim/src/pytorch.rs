@@ -7,12 +7,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use gputrace_format::{OUT_OF_MEMORY, Ordinal, Place, Record, TensorEvent, Unseen};
+use gputrace_format::{Location, OUT_OF_MEMORY, Ordinal, Record, TensorEvent, Unseen};
 
 use crate::loader::{Next, Object};
 use crate::process::{Process, settings};
-use crate::pytest;
-use crate::recorder::{Inside, Recorder, observe};
+use crate::recorder::{Inside, Recorder, observe, observe_routine};
+use crate::{holders, pytest};
 
 const CUDA: u8 = 1;
 
@@ -42,7 +42,9 @@ extern "C-unwind" fn usage(
     reserved: i64,
     device: Device,
 ) {
-    on_card(device, |recorder| record_change(recorder, address, change, allocated, device.index));
+    if let Some(inside) = enter_for(device) {
+        observe_routine(&inside, |it| record_change(it, address, change, allocated, device.index));
+    }
     // SAFETY: the function that this one hides, if there is one, with its own arguments.
     let real = unsafe {
         std::mem::transmute::<usize, Option<extern "C-unwind" fn(u64, i64, i64, i64, Device)>>(
@@ -54,14 +56,13 @@ extern "C-unwind" fn usage(
 
 #[unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE")]
 extern "C-unwind" fn refusal(bytes: u64, allocated: i64, reserved: i64, device: Device) {
-    on_card(device, |recorder| {
-        recorder.failure(
-            "PyTorch",
-            OUT_OF_MEMORY,
-            bytes,
-            Place::Device(Ordinal(device.index.into())),
-        );
-    });
+    if let Some(inside) = enter_for(device) {
+        let place = Location::Device(Ordinal(device.index.into()));
+        observe(&inside, |recorder| {
+            recorder.failure("PyTorch", OUT_OF_MEMORY, bytes, place);
+            holders::notice_refusal();
+        });
+    }
     // SAFETY: as above.
     let real = unsafe {
         std::mem::transmute::<usize, Option<extern "C-unwind" fn(u64, i64, i64, Device)>>(
@@ -71,24 +72,25 @@ extern "C-unwind" fn refusal(bytes: u64, allocated: i64, reserved: i64, device: 
     real.inspect(|real| real(bytes, allocated, reserved, device));
 }
 
-/// A forked child frees its parent's tensors, and has no driver of its own to lose them.
-fn on_card(device: Device, work: impl FnOnce(&mut Recorder)) {
+/// `None` unless that device's tensors are recorded. A forked child frees its parent's tensors, and has
+/// no driver of its own to lose them.
+#[inline]
+fn enter_for(device: Device) -> Option<Inside> {
     let is_traced = |process: &Process| {
         process.cuda.has_driver() && !process.pytorch.has_given_up.load(Relaxed)
     };
-    if device.kind == CUDA
+    (device.kind == CUDA
         && settings::get().tensor_limit != 0
-        && Process::running().is_some_and(is_traced)
-        && let Some(inside) = Inside::enter()
-    {
-        observe(&inside, work);
-    }
+        && Process::running().is_some_and(is_traced))
+    .then(Inside::enter)?
 }
 
 fn record_change(recorder: &mut Recorder, address: u64, change: i64, theirs: i64, device: u8) {
     let process = recorder.process;
     let sum = &process.pytorch.sums.as_flattened()[usize::from(device)];
-    let ours = sum.fetch_add(change, Relaxed).wrapping_add(change);
+    // The allocator's lock keeps other threads from this sum.
+    let ours = sum.load(Relaxed).wrapping_add(change);
+    sum.store(ours, Relaxed);
     let is_full = process.writer().is_some_and(|writer| {
         !writer.has_room_for_tensors() || writer.length() > settings::get().tensor_limit
     });
@@ -102,7 +104,7 @@ fn record_change(recorder: &mut Recorder, address: u64, change: i64, theirs: i64
     } else {
         let origin = (change > 0).then(|| recorder.origin());
         if origin.is_none() {
-            pytest::notice_session_end(recorder);
+            pytest::notice_free(recorder);
         }
         process.record_tensor(TensorEvent {
             address,
@@ -133,4 +135,10 @@ pub fn workspace_code(object: &Object) -> Option<Range<u64>> {
     functions
         .reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
         .filter(|all| all.end - all.start < ONE_FILE)
+}
+
+/// The function that makes the state of cuDNN's dropout in a recurrent network, a tensor that PyTorch
+/// keeps for each card.
+pub fn dropout_code(object: &Object) -> Option<Range<u64>> {
+    object.function_extent(c"_ZN2at6native25_cudnn_init_dropout_stateEdblSt8optionalIN3c1010ScalarTypeEES1_INS2_6LayoutEES1_INS2_6DeviceEES1_IbE")
 }

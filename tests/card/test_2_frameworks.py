@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import GIB, MIB
+from harness import GIB, MIB, training
 from harness.lab import only
 
 pytestmark = pytest.mark.driver
@@ -145,3 +145,11 @@ def test_cupy_is_judged_by_its_own_count(lab):
         ("outlived-scope", "test_keeps", GIB // 4),
     ]
     assert "kept by test_suite.kept[0]" in run.out
+
+
+@pytest.mark.parametrize("model", training.MODELS)
+def test_a_dry_runs_peak_is_within_two_percent_of_the_cards(lab, model):
+    on_card = training.train(lab, model)
+    dry = training.train(lab, model, simulate="80GiB")
+    assert (on_card.report.simulated, dry.report.simulated) == (False, True)
+    assert training.peaks(dry) == pytest.approx(training.peaks(on_card), rel=0.02)

@@ -1,4 +1,4 @@
-"""The one target of docs/performance.md that needs a card."""
+"""The one target of docs/reference/performance.md that needs a card."""
 
 import re
 import sys

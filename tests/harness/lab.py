@@ -55,6 +55,18 @@ def is_running(pid):
         return False
 
 
+def wait_for_end(pid, who):
+    """A process shows as a zombie once its main thread has ended, and others may outlast that."""
+
+    def has_ended():
+        try:
+            return not is_running(pid) and len(os.listdir(f"/proc/{pid}/task")) <= 1
+        except OSError:
+            return True
+
+    wait_until(has_ended, f"{who} to end")
+
+
 @functools.cache
 def library():
     assert Path(BINARY).exists(), "gputrace is not installed; scripts/test installs it"

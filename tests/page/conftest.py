@@ -1,17 +1,26 @@
 import contextlib
+import functools
 import shutil
 
 import pytest
 
 from harness import GIB, ROOT
-from harness.browser import chromium, opened
-from harness.lab import NO_PLUGIN, PYTEST, Lab
+from harness.browser import BROWSERS, opened
+from harness.lab import NO_PLUGIN, PYTEST, Lab, Run
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    with BROWSERS[request.param]() as browser:
         yield browser
+
+
+@functools.cache
+def page_of(run, *others):
+    path = run.lab.path / f"page-{next(run.lab.numbers)}.html"
+    folders = [each.directory for each in (run, *others)]
+    run.lab.gputrace("report", *folders, "-o", path).succeeded()
+    return path
 
 
 @pytest.fixture
@@ -19,13 +28,48 @@ def show(browser):
     """Opens the page of one or more runs. The test fails if the page logs or requests anything."""
 
     def show(run, *others, **options):
-        path = run.lab.path / f"page-{next(run.lab.numbers)}.html"
-        folders = [each.directory for each in (run, *others)]
-        run.lab.gputrace("report", *folders, "-o", path).succeeded()
-        return pages.enter_context(opened(browser, path, **options))
+        return pages.enter_context(opened(browser, page_of(run, *others), **options))
 
     with contextlib.ExitStack() as pages:
         yield show
+
+
+class Recorded(Run):
+    def __init__(self, lab, scenario):
+        self.lab, self.directory = lab, ROOT / "tests/engines/recorded" / scenario / "run.gtpack"
+
+    def __repr__(self):
+        return f"<{self.directory}>"
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory):
+    """Gives a real engine's recorded run, by its name."""
+    lab = Lab(tmp_path_factory.mktemp("recorded"), None)
+    return functools.cache(functools.partial(Recorded, lab))
+
+
+@pytest.fixture(scope="session")
+def training(tmp_path_factory, simulator):
+    """PyTorch on two GPUs: one line leaks on each, and one test is too big for the first."""
+    lab = Lab(tmp_path_factory.mktemp("training"), simulator)
+    lab.cards(24 * GIB, 24 * GIB)
+    lab.use_torch()
+    suite = """
+        import torch
+        LOSSES, REGISTRY = [], {}
+        def tensor(size, gpu): return torch.empty(size * MIB, dtype=torch.uint8, device=gpu)
+        @pytest.fixture(scope="module")
+        def weights(): return tensor(2048, 0), tensor(2048, 1)
+        @pytest.mark.parametrize("rows", range(1, 41))
+        def test_batch(weights, rows): [tensor(16 * rows, i % 2) for i in range(12)]
+        @pytest.mark.parametrize("epoch", range(5))
+        def test_logs(epoch): LOSSES.append(tensor(300, 0))
+        def test_registers(): REGISTRY["model"] = tensor(9000, 1)
+        def test_long_input(weights): tensor(9000, 1), tensor(4000, 1)
+        def test_too_big(): tensor(30000, 0)
+    """
+    return lab.gate(suite, "--tb=short")
 
 
 @pytest.fixture(scope="session")
@@ -39,7 +83,7 @@ def leaked_engine(tmp_path_factory, simulator):
 
 @pytest.fixture(scope="session")
 def two_cards(tmp_path_factory, simulator):
-    """Sixty tests beside a worker on the second card. One leaks through a library, by two lines."""
+    """Sixty tests beside a worker on the second GPU. One leaks through a library, by two lines."""
     lab = Lab(tmp_path_factory.mktemp("two-cards"), simulator)
     lab.cards(16 * GIB, 16 * GIB)
     library = """

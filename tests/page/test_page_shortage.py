@@ -10,9 +10,9 @@ from harness.browser import cells
 from harness.lab import only
 
 
-def test_a_leak_leads_to_its_victims_and_each_to_who_held_the_card(leaked_engine, show):
+def test_a_leak_leads_to_its_victims_and_each_to_who_held_the_gpu(leaked_engine, show):
     page = show(leaked_engine)
-    leak = page.locator("#finding-1")
+    leak = page.locator("#place-1")
     leak.get_by_text("16 victims").click()
     expect(leak.locator("tbody tr")).to_have_count(16)
     victim = cells(leak.locator("table"))[2]
@@ -25,14 +25,14 @@ def test_a_leak_leads_to_its_victims_and_each_to_who_held_the_card(leaked_engine
     holders = page.locator("#verdict .inside .shares")
     expect(holders.locator("tbody tr").first).to_have_text(
         re.compile(
-            r"\(EngineCore\), for test_audio.py::test_smokecause.*allocate_kv_cache56.03 GiB"
+            r"\(EngineCore\), for test_audio.py::test_smokecause.*in allocate_kv_cache .*56.03 GiB"
         )
     )
     sizes = [row[1].split() for row in cells(holders)[1:]]
     scale = {"GiB": 1, "MiB": 1 / 1024}
     assert abs(sum(float(size) * scale[unit] for size, unit in sizes) - 79.25) < 0.03
     page.locator("#verdict .inside").get_by_text("On the timeline").click()
-    expect(page.locator(".instant .failure")).to_contain_text("was refused 6.13 GiB")
+    expect(page.locator(".instant .failure")).to_contain_text("could not get 6.13 GiB")
     expect(page.locator(".instant .total")).to_have_text("Allocated74.42 GiB")
     expect(page.locator("#tests .tag", has_text="victim")).to_have_count(16)
 
@@ -64,7 +64,9 @@ def test_a_full_kv_cache_is_a_warning_with_its_tokens_and_victims(lab, show):
             assert llama.llama_process(8, 1, 64) == 0
     """)
     page = show(run)
-    expect(page.locator("h1")).to_contain_text("no failing finding, but 1 warning")
+    expect(page.locator("h1")).to_contain_text(
+        "the command exited with code 1, but no finding fails"
+    )
     assert [row[1] for row in cells(page.locator(".shares"))[1:]] == ["6 tokens", "3 tokens"]
     page.get_by_text("2 victims").click()
     page.locator("article .notes").get_by_role("link", name="test_chat[3]").click()
@@ -78,7 +80,7 @@ def test_an_orphan_is_marked_in_the_tree_and_counted_as_leaked(lab, show):
         def test_next(): pass
     """)
     page = show(run)
-    page.locator("#finding-1").get_by_role("link", name=f"pid {run.said.pid}").click()
+    page.locator("#place-1").get_by_role("link", name=f"pid {run.said.pid}").click()
     row = page.locator("#processes tr:has(:focus)")
     expect(row).to_contain_text("orphanno end seenstarted by test_suite.py::test_leaves2.00 GiB")
     expect(page.locator(".flame button").first).to_have_text("all2.00 GiB")
@@ -105,4 +107,4 @@ def test_the_keyboard_goes_through_changes_tests_and_failures(leaked_engine, sho
         expect(instant).to_contain_text(f"during test_compose.py::{test}")
         expect(instant.locator(".total")).to_have_text(f"Allocated{allocated} GiB")
     page.keyboard.press("f")
-    expect(instant.locator(".failure")).to_contain_text("was refused 6.13 GiB")
+    expect(instant.locator(".failure")).to_contain_text("could not get 6.13 GiB")

@@ -85,6 +85,18 @@ def test_a_click_says_who_held_what_and_its_address_brings_that_back(two_cards, 
     expect(again.locator(".range")).to_have_text(page.locator(".range").text_content())
 
 
+def test_an_address_keeps_a_stretch_that_lacks_the_chosen_instant(two_cards, show):
+    page = show(two_cards)
+    for name in ["Whole run", "Zoom in", "Zoom in", "Zoom in", "Earlier", "Earlier", "Earlier"]:
+        view = press(page, name)
+    if view["from"] <= view["at"] <= view["to"]:
+        view = [press(page, "Later") for _ in range(4)][-1]
+    assert not view["from"] <= view["at"] <= view["to"]
+    again = show(two_cards, fragment="#" + page.url.partition("#")[2])
+    expect(again.locator(".range")).to_have_text(page.locator(".range").text_content())
+    assert press(again, "Whole run")["at"] == view["at"]
+
+
 def test_a_spike_survives_the_thinning_of_a_long_run_and_is_drawn_at_its_height(lab, show):
     run = lab.python("""
         def churn():

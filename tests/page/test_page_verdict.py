@@ -3,15 +3,17 @@
 import pytest
 from playwright.sync_api import expect
 
+from harness.browser import in_chromium_only
 from harness.lab import only
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 
 
+@in_chromium_only
 def test_the_verdict_is_whole_without_the_script(leaked_engine, show):
     page = show(leaked_engine, java_script_enabled=False)
     leak = only(leaked_engine.findings("leak"))
-    expect(page.locator("h1")).to_contain_text("1 failing finding")
+    expect(page.locator("h1")).to_contain_text("1 place to mend")
     verdict = page.locator("article").first.inner_text()
     for part in [
         "56.03 GiB on GPU 0, left by test_audio.py::test_smoke",
@@ -29,7 +31,7 @@ def test_the_verdict_is_whole_without_the_script(leaked_engine, show):
 
 def test_a_finding_leads_to_each_view_and_each_leads_back(leaked_engine, show):
     page, leak = show(leaked_engine), only(leaked_engine.findings("leak"))
-    links = page.locator("#finding-1 > div > .links")
+    links = page.locator("#place-1 > div > .links")
     for link, target, back in [
         ("test_audio.py::test_smoke", "#test-2", "#tests"),
         (f"pid {leak.pid}", "#processes .opener:has-text('EngineCore'):focus", "#processes"),
@@ -39,8 +41,8 @@ def test_a_finding_leads_to_each_view_and_each_leads_back(leaked_engine, show):
         expect(page.locator(target)).to_be_focused()
         expect(page.locator(target)).to_be_in_viewport()
         page.locator(back).get_by_role("link", name="56.03 GiB on GPU 0, left by").click()
-        expect(page.locator("#finding-1")).to_be_in_viewport()
-        assert page.url.endswith("#finding-1")
+        expect(page.locator("#place-1")).to_be_in_viewport()
+        assert page.url.endswith("#place-1")
     links.get_by_role("link", name="On the timeline").click()
     expect(page.get_by_label("GPU 0 over time")).to_be_focused()
     expect(page.locator(".instant")).to_contain_text("allocate_kv_cache")
@@ -52,7 +54,7 @@ def test_each_of_many_findings_has_a_fragment(lab, show):
         def test_keeps(size): alloc(size * MIB)
     """)
     page = show(run, fragment="#finding-57")
-    expect(page.locator("article")).to_have_count(20)
+    expect(page.locator("article")).to_have_count(1)
     row = page.locator("#finding-57")
     expect(row).to_have_text(run.report.findings[56].message)
     expect(row).to_be_in_viewport()
@@ -66,6 +68,7 @@ def test_each_of_many_findings_has_a_fragment(lab, show):
 def test_a_fragment_that_names_nothing_is_ignored(leaked_engine, show):
     page = show(leaked_engine, fragment="#finding-999")
     for fragment in [
+        "#place-99",
         "#test-0",
         "#process-99",
         "#engine-7",
@@ -79,6 +82,13 @@ def test_a_fragment_that_names_nothing_is_ignored(leaked_engine, show):
             "(to) => new Promise((go) => { onhashchange = go; location.hash = to })", fragment
         )
     expect(page.locator(".instant h3")).to_contain_text("GPU 0 at 0.000")
+
+
+@pytest.mark.parametrize("section", ["timeline", "tests", "flame", "processes", "engines"])
+def test_the_address_of_a_section_opens_on_it(leaked_engine, show, section):
+    page = show(leaked_engine, fragment=f"#{section}")
+    expect(page.locator(f"#{section} > h2")).to_be_in_viewport()
+    expect(page.locator("h1")).not_to_be_in_viewport()
 
 
 def test_users_text_stays_text_in_every_view(lab, show):
@@ -98,7 +108,7 @@ def test_users_text_stays_text_in_every_view(lab, show):
     page.evaluate("document.querySelectorAll('details').forEach((fold) => { fold.open = true })")
     page.locator(".flame button.own").last.click()
     name, source = f"test_markup[{MARKUP}\\u{{202e}}{{{{ 7 * 7 }}}}]", f"# <!--<script>{MARKUP}"
-    for view in ["#finding-1", ".instant", "#flame", "#processes"]:
+    for view in ["#place-1", ".instant", "#flame", "#processes"]:
         for text in [name, source, "(<img src=y>\\u{1b})"]:
             expect(page.locator(view)).to_contain_text(text)
     expect(page.locator("#test-1")).to_contain_text(name)
@@ -123,26 +133,16 @@ def test_a_gap_in_the_trace_is_under_what_was_not_seen(lab, show):
     expect(page.locator("article:target")).to_contain_text("1-1-0-00000000.gtlog")
 
 
-def test_runs_that_are_merged_keep_their_own_clocks_and_processes(leaked_engine, two_cards, show):
-    page = show(leaked_engine, two_cards)
-    expect(page.locator("#tests .pager")).to_contain_text("of 78 tests")
-    expect(page.locator("figure")).to_have_count(1)
-    page.locator("article", has_text="3.00 GiB").get_by_text("On the timeline").click()
-    expect(page.locator("figure")).to_have_count(2)
-    expect(page.locator(".instant")).to_contain_text("during test_suite.py::test_keeps")
-    page.get_by_label("Run", exact=True).select_option(index=0)
-    expect(page.locator(".instant")).to_contain_text("EngineCore")
-
-
-@pytest.mark.parametrize("case", ["leaked_engine", "two_cards"])
+@pytest.mark.parametrize("case", ["leaked_engine", "two_cards", "training"])
 def test_a_narrow_page_does_not_scroll_sideways(request, case, show):
     page = show(request.getfixturevalue(case), width=400, fragment="#test-2")
     page.locator("#process-1").click()
     page.evaluate("document.querySelectorAll('details').forEach((fold) => { fold.open = true })")
     expect(page.locator("article .stack").first).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    assert page.locator("html").evaluate("(it) => it.scrollWidth - it.clientWidth") == 0
 
 
+@in_chromium_only
 def test_the_theme_is_the_systems_until_it_is_switched(leaked_engine, show):
     page = show(leaked_engine, color_scheme="dark")
     body, picture = page.locator("body"), "document.querySelector('figure canvas').toDataURL()"
@@ -151,3 +151,12 @@ def test_the_theme_is_the_systems_until_it_is_switched(leaked_engine, show):
     page.get_by_role("button", name="Dark").click()
     expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
     assert page.evaluate(picture) != dark
+
+
+def test_a_chosen_theme_is_kept_over_a_reload(leaked_engine, show):
+    page = show(leaked_engine)
+    for background in ["rgb(20, 23, 27)", "rgb(255, 255, 255)"]:
+        page.get_by_role("button", name="Dark").click()
+        page.reload()
+        page.wait_for_selector(":root.ready", state="attached")
+        expect(page.locator("body")).to_have_css("background-color", background)

@@ -30,18 +30,26 @@ def test_tests_are_sorted_searched_and_paged(two_cards, show):
     expect(names).to_have_text(["test_suite.py::test_keeps"])
 
 
-def test_a_test_has_its_figures_on_each_card(two_cards, show):
+def test_a_test_has_its_figures_on_each_gpu(two_cards, show):
     page = show(two_cards, fragment="#test-59")
     rows = cells(page.locator(".figures"))
-    assert rows[0] == ["Card", "Moment", "Traced", "Card used", "Card free", "Card total"]
+    assert rows[0] == [
+        "GPU",
+        "Moment",
+        "Allocated by the run",
+        "GPU used",
+        "GPU free",
+        "GPU capacity",
+    ]
     assert [row[2] for row in rows[1:]] == ["0 B", *["4.00 GiB"] * 2, *["8.00 GiB"] * 3]
     after = two_cards.test("test_keeps").devices[0].card_after
     sizes = [after.used_bytes, after.free_bytes, after.total_bytes]
     assert rows[3][3:] == [f"{size / GIB:.2f} GiB" for size in sizes]
     row = page.locator("tr:has(#test-59)")
     expect(row).to_contain_text("GPU 00 B4.00 GiB4.00 GiB")
-    page.get_by_label("Card", exact=True).select_option("GPU 1")
-    page.get_by_label("Before, peak, after").select_option("Card total")
+    page.get_by_label("Search tests").fill("keeps")
+    page.get_by_label("GPU", exact=True).select_option("GPU 1")
+    page.get_by_label("Before, highest, after").select_option("GPU capacity")
     expect(row).to_contain_text("GPU 1" + "16.00 GiB" * 3)
 
 
@@ -58,10 +66,10 @@ def test_pytorchs_tensors_stand_for_its_cache(lab, show):
     """)
     page = show(run, fragment="#test-2")
     rows = cells(page.locator(".figures"))
-    assert rows[0][3:] == ["PyTorch allocated", "PyTorch reserved", "Free in its cache"]
+    assert rows[0][3:] == ["PyTorch allocated", "PyTorch reserved", "PyTorch's idle cache"]
     assert rows[3][3:] == ["1.00 GiB", "3.00 GiB", "2.00 GiB"]
     page.locator("#tests").get_by_text("On the timeline").click()
-    parts = ["in keep .*1.00 GiB", "idle cache.*2.00 GiB", "in tensorsabout 1.00 GiB"]
+    parts = ["in keep .*1.00 GiB", "idle cache.*2.00 GiB"]
     expect(page.locator(".instant .part")).to_have_text([re.compile(part) for part in parts])
     page.get_by_role("button", name="At the peak").click()
     expect(page.locator(".flame .own")).to_have_text(
@@ -100,7 +108,7 @@ def test_a_flame_graph_is_to_scale_and_zooms_searches_and_unfolds(two_cards, sho
 
 
 def test_a_stack_has_the_users_lines_and_folds_the_rest(two_cards, show):
-    finding = show(two_cards).locator("#finding-1")
+    finding = show(two_cards).locator("#place-1")
     finding.get_by_text("Stack", exact=True).click()
     expect(finding.locator(".own pre").last).to_have_text("weights()")
     expect(finding.get_by_text("in inner")).to_have_count(0)

@@ -7,6 +7,7 @@ typedef struct { unsigned version; uint64_t total, reserved, free, used; } Memor
 #define SLICE 0x1000
 #define REAL(name) ((int (*)())dlsym(dlopen(getenv("REAL_NVML"), RTLD_NOW), name))
 #define CARD(device) ((device) & ~(uint64_t)SLICE)
+#define NOT_SUPPORTED 3
 #define NO_PERMISSION 4
 
 static int has(const char *quirk) { return !strcmp(getenv("QUIRK"), quirk); }
@@ -16,7 +17,8 @@ static uint64_t growth(void) { return has("growth") ? strtoull(getenv("GROWTH"),
 int nvmlInit_v2(void) { return has("broken") ? 9 : REAL("nvmlInit_v2")(); }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { return REAL("nvmlDeviceGetCount_v2")(count); }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, uint64_t *device) { return REAL("nvmlDeviceGetHandleByIndex_v2")(index, device); }
+/* "mixed" is for two cards, of which CUDA puts the second on the bus first. */
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, uint64_t *device) { return REAL("nvmlDeviceGetHandleByIndex_v2")(index ^ has("mixed"), device); }
 int nvmlDeviceGetName(uint64_t device, char *name, unsigned room) { return REAL("nvmlDeviceGetName")(CARD(device), name, room); }
 int nvmlDeviceGetMigMode(uint64_t device, unsigned *now, unsigned *next) { return *now = *next = has("mig"), 0; }
 int nvmlDeviceGetMaxMigDeviceCount(uint64_t device, unsigned *count) { return *count = 2, 0; }
@@ -30,8 +32,12 @@ int nvmlDeviceGetUUID(uint64_t device, char *text, unsigned room) {
 }
 
 int nvmlDeviceGetMemoryInfo_v2(uint64_t device, Memory *memory) {
+    static Memory fullest;
+    if (has("unified")) return NOT_SUPPORTED;
     int result = is_denied(device) ? NO_PERMISSION : REAL("nvmlDeviceGetMemoryInfo_v2")(CARD(device), memory);
     if (memory->used) memory->used += growth(), memory->free -= growth();
+    /* The card keeps a process's memory after it has stopped listing the process. */
+    if (has("keeps")) *memory = fullest = memory->used > fullest.used || !fullest.total ? *memory : fullest;
     return result;
 }
 

@@ -74,7 +74,7 @@ def boot(name, fraction):
         "sglang": after - before * (1 - fraction),
         "tensorrt-llm": (after - profiled) * fraction,
     }[name]
-    if pool <= 0:
+    if pool <= size("LEAST_KV", 0):
         sys.exit(os.environ.get("WORDS", 1))
     if "CRASH" in os.environ:
         raise OSError("no such tokenizer")

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::server::Collector;
-use crate::handle::key_of;
+use crate::host::key_of;
 use crate::ledger::{RawFrame, Runner, SpanId};
 use crate::live::{leftovers, reap};
 use crate::report::Builder;
 use crate::rules::{self, Reason};
-use crate::run::load_policies;
+use crate::run::Occasion;
 use crate::units::Bytes;
 use crate::{engines, render};
 
@@ -49,6 +49,17 @@ pub enum Request {
     Victim {
         pid: u32,
     },
+    /// Did the open test run out of memory because of other workers?
+    Starved {
+        pid: u32,
+    },
+    /// What do these workers hold of each card, and what do others?
+    Occupancy {
+        pids: Vec<u32>,
+        /// Former workers, whose memory is about to come back.
+        exiting: Vec<u32>,
+        context: Bytes,
+    },
     /// Answer once nothing under this process is left undecided.
     Settle {
         pid: u32,
@@ -58,6 +69,11 @@ pub enum Request {
         pid: u32,
         /// The command and its status, which its launcher alone is sure to know.
         command: Option<(ProcessKey, i32)>,
+    },
+    /// Which of its blocks should this Python process find the holders of?
+    Suspects {
+        pid: u32,
+        occasion: Occasion,
     },
     /// Which processes did the test that just ended abandon?
     Abandoned {
@@ -73,7 +89,9 @@ impl Collector {
             Request::Join { pid } => {
                 self.members.lock().ok()?.owners.insert(key_of(pid));
                 self.has_had_owner = true;
-                self.policies = load_policies(&self.directory, &self.ledger).unwrap_or_default();
+                if self.analysis.reload_policies(&self.directory).is_err() {
+                    self.analysis.policies = Default::default();
+                }
                 self.sampler.now();
                 done
             }
@@ -93,26 +111,45 @@ impl Collector {
             }
             Request::Over { pid, command } => done.filter(|_| self.has_seen_out(pid, command)),
             Request::Abandoned { pid } => self.with_runner(pid, asked, |runner| {
-                let abandoned =
-                    leftovers::abandoned_by(&self.ledger, &self.policies, &runner.just_ended());
-                let builder = Builder::new(&self.ledger, &self.policies, &[]);
+                let abandoned = leftovers::abandoned_by(&self.analysis, &runner.just_ended());
+                let builder = self.builder();
                 Some(json!({"targets": reap::targets(&builder, &abandoned)}))
             }),
-            Request::Complaint { ref text } => match engines::complaint_in(text) {
-                Some((family, fraction)) => {
-                    Some(json!({"engine": family.key(), "fraction": fraction}))
+            Request::Suspects { pid, occasion } => {
+                let identity = (self.domain, key_of(pid));
+                if self.logs.is_behind(identity) && Time::now().since(asked) < GRACE {
+                    return None;
                 }
-                None => done,
-            },
+                let process = self.analysis.ledger.processes.latest(identity);
+                let suspects =
+                    process.map(|it| rules::Suspects::of(&self.analysis, it.id, occasion));
+                suspects.filter(|it| !it.is_empty()).map(|it| json!(it)).or(done)
+            }
+            Request::Complaint { ref text } => {
+                engines::complaint_in(text).map(|complaint| json!(complaint)).or(done)
+            }
             Request::Victim { pid } => {
                 self.with_runner(pid, asked, |runner| Some(self.victim(runner)))
             }
+            Request::Starved { pid } => {
+                self.with_runner(pid, asked, |it| Some(json!({"is_starved": self.is_starved(it)})))
+            }
+            Request::Occupancy { ref pids, ref exiting, context } => {
+                let cards = self.analysis.ledger.devices.iter();
+                Some(json!(Vec::from_iter(
+                    cards.map(|(id, _)| self.occupancy(id, pids, exiting, context))
+                )))
+            }
             Request::Settle { pid } => {
                 let root = (self.domain, key_of(pid));
-                let open =
-                    self.ledger.spans.iter().filter(|(_, span)| span.session_ended.is_none());
-                let mut ours =
-                    open.filter(|(_, span)| self.ledger.runners[span.runner].is_under(root));
+                let open = self
+                    .analysis
+                    .ledger
+                    .scopes
+                    .spans()
+                    .filter(|(_, span)| span.session_ended.is_none());
+                let mut ours = open
+                    .filter(|(_, span)| self.analysis.ledger.scopes[span.runner].is_under(root));
                 done.filter(|_| !ours.any(|(id, _)| self.is_pending(id)))
             }
         }
@@ -126,69 +163,87 @@ impl Collector {
         answer: impl FnOnce(&Runner) -> Option<Value>,
     ) -> Option<Value> {
         let identity = (self.domain, key_of(pid));
-        match self.ledger.runner_of(identity) {
+        match self.analysis.ledger.scopes.runner_of(identity) {
             Some(runner) if !self.logs.is_behind(identity) => answer(runner),
-            Some(runner) if Time::now().since(asked) < self.policies.of(runner).wait + GRACE => {
+            Some(runner)
+                if Time::now().since(asked) < self.analysis.policies.of(runner).wait + GRACE =>
+            {
                 None
             }
             _ => Some(json!({"unknown": true})),
         }
     }
 
+    fn builder(&self) -> Builder<'_> {
+        let mut builder = Builder::new(&self.analysis, &[]);
+        builder.symbols = self.symbols.clone();
+        builder
+    }
+
     fn holding(&self, runner: &Runner) -> Value {
-        let ledger = &self.ledger;
-        let blocks = runner
-            .open
-            .last()
-            .into_iter()
-            .chain(&runner.closing)
-            .flat_map(|span| ledger.blocks_in(*span));
-        let own = blocks.filter(|facts| {
-            facts.in_use_on().is_some()
-                && ledger.processes[facts.process].identity() == runner.identity
+        let ledger = &self.analysis.ledger;
+        let blocks =
+            runner.open.last().into_iter().chain(&runner.closing).flat_map(|span| {
+                ledger.scopes.blocks_in(&ledger.blocks, *span).map(|(_, info)| info)
+            });
+        let own = blocks.filter(|info| {
+            info.in_use_on().is_some()
+                && ledger.processes[info.process].identity() == runner.identity
         });
-        let blocks = own.map(|facts| {
-            let caller =
-                ledger.stacks.all[facts.stack].frames.iter().find_map(|frame| match frame {
-                    RawFrame::Python { file, function, .. } => Some((&**file, &**function)),
-                    _ => None,
-                });
+        let blocks = own.map(|info| {
+            let caller = ledger.stacks.frames_of(info.stack).find_map(RawFrame::python_function);
             // A tensor is an object that Python has seen.
-            json!({"address": facts.address, "caller": caller.filter(|_| !facts.torch.allocated)})
+            let is_tensor = info.torch.allocated;
+            let caller = caller.filter(|_| !is_tensor);
+            json!({"address": info.address, "is_tensor": is_tensor, "caller": caller})
         });
-        let others = ledger.living().filter(|(_, process)| !process.tally.devices.is_empty());
+        let others = ledger
+            .processes
+            .living()
+            .filter(|(id, _)| !ledger.blocks[*id].tally.devices.is_empty());
         let pids = others.flat_map(|(_, process)| {
-            runner.open.first().into_iter().flat_map(|test| ledger.pids_within(*test, process))
+            runner
+                .open
+                .first()
+                .into_iter()
+                .flat_map(|test| ledger.scopes.pids_within(*test, process))
         });
-        json!({"blocks": blocks.collect::<Vec<_>>(), "pids": pids.collect::<Vec<_>>()})
+        json!({
+            "blocks": blocks.collect::<Vec<_>>(),
+            "pids": pids.collect::<Vec<_>>(),
+            "is_covered": rules::is_covered(ledger, self.analysis.policies.of(runner), runner),
+        })
     }
 
     fn victim(&self, runner: &Runner) -> Value {
         let Some(&test) = runner.open.first() else { return json!({}) };
-        let builder = Builder::new(&self.ledger, &self.policies, &[]);
-        let failures = rules::oom::find(&self.ledger, &self.policies, Some(test));
+        let builder = self.builder();
+        let failures = rules::oom::find(&self.analysis, Some(test));
         let failures: Vec<_> = failures.iter().map(|found| builder.finding(found)).collect();
         json!({"section": render::gate::victim(&failures)})
     }
 
     /// Whether the span's verdict may still change, or a dead process's memory is on its way back.
     fn is_pending(&self, id: SpanId) -> bool {
-        let span = &self.ledger.spans[id];
-        let runner = &self.ledger.runners[span.runner];
+        let span = &self.analysis.ledger.scopes[id];
+        let runner = &self.analysis.ledger.scopes[span.runner];
         let Some(age) = span.ended.map(|ended| Time::now().since(ended)) else { return false };
-        let wait = self.policies.of(runner).wait;
+        let wait = self.analysis.policies.of(runner).wait;
         if age >= wait + GRACE {
             return false;
         }
-        let mut returns =
-            self.ledger.watch.returns.values().filter(|awaited| awaited.during == Some(id));
+        let mut returns = self
+            .analysis
+            .views
+            .samples
+            .returns
+            .values()
+            .filter(|awaited| awaited.during == Some(id));
         if age < wait && returns.any(|awaited| awaited.back.is_none()) {
             self.sampler.soon();
             return true;
         }
-        rules::judge(&self.ledger, &self.policies, id)
-            .iter()
-            .any(|found| found.reason == Reason::Undecided)
+        rules::judge(&self.analysis, id).iter().any(|found| found.reason == Reason::Undecided)
     }
 
     fn verdict(&self, runner: &Runner, wait: bool, table: bool) -> Option<Value> {
@@ -196,31 +251,33 @@ impl Collector {
         if wait && spans.iter().any(|span| self.is_pending(*span)) {
             return None;
         }
-        let mut judged: Vec<_> = spans
-            .iter()
-            .flat_map(|span| rules::judge(&self.ledger, &self.policies, *span))
-            .collect();
+        let mut judged: Vec<_> =
+            spans.iter().flat_map(|span| rules::judge(&self.analysis, *span)).collect();
         judged.retain(|found| found.reason.fails() || found.reason == Reason::Traceback);
         rules::sort(&mut judged);
+        let has_losses =
+            rules::losses(&self.analysis.ledger, runner.identity.1.pid).next().is_some();
         if judged.is_empty() && !table {
-            return Some(json!({}));
+            return Some(json!({"has_losses": has_losses}));
         }
-        let builder = Builder::new(&self.ledger, &self.policies, &[]);
+        let builder = self.builder();
         let (failing, excused): (Vec<_>, Vec<_>) =
             judged.iter().partition(|found| found.reason.fails());
         let text = |found: &[&rules::Finding]| {
             let findings: Vec<_> = found.iter().map(|found| builder.finding(found)).collect();
-            (!findings.is_empty()).then(|| render::gate::render(&findings, self.ledger.simulated))
+            (!findings.is_empty())
+                .then(|| render::gate::render(&findings, self.analysis.ledger.simulated))
         };
         let is_own = |found: &&&rules::Finding| {
-            found
-                .process
-                .is_some_and(|process| self.ledger.processes[process].identity() == runner.identity)
+            found.process.is_some_and(|process| {
+                self.analysis.ledger.processes[process].identity() == runner.identity
+            })
         };
         let own = failing
             .iter()
             .filter(is_own)
-            .map(|found| json!({"addresses": found.addresses, "are_tensors": found.are_tensors}));
+            .filter_map(|found| found.leftovers())
+            .map(|left| json!({"addresses": left.addresses, "are_tensors": left.are_tensors}));
         let table = spans.first().filter(|_| table).map(|test| {
             render::table::render(&builder.test(*test, Vec::new()), &builder.devices())
         });
@@ -228,6 +285,7 @@ impl Collector {
             "failure": text(&failing),
             "remark": text(&excused),
             "table": table,
+            "has_losses": has_losses,
             "bytes": failing.iter().map(|found| found.bytes).sum::<Bytes>(),
             "own_leaks": own.collect::<Vec<_>>(),
         }))

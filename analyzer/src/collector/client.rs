@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use gputrace_format::ProcessKey;
+use serde::de::DeserializeOwned;
 
 pub use super::socket::name as socket_name;
 use super::{Request, socket};
@@ -48,10 +49,19 @@ impl Client {
 
     /// `wait` is how long the answer may rightly take.
     pub fn ask(&mut self, request: &Request, wait: Duration) -> Result<()> {
+        self.exchange(request, wait).map(drop)
+    }
+
+    pub fn query<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        Ok(serde_json::from_str(&self.exchange(request, Duration::ZERO)?)?)
+    }
+
+    fn exchange(&mut self, request: &Request, wait: Duration) -> Result<String> {
         self.stream.get_ref().set_read_timeout(Some(wait + PATIENCE))?;
         self.stream.get_mut().write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
-        ensure!(self.stream.read_line(&mut String::new())? > 0, "it has ended");
-        Ok(())
+        let mut answer = String::new();
+        ensure!(self.stream.read_line(&mut answer)? > 0, "it has ended");
+        Ok(answer)
     }
 
     /// Waits for what may still be released in time, and lets the collector go.

@@ -3,19 +3,18 @@
 //!
 //! It judges only by what is in the logs, its own included, so a later report agrees with it.
 
-mod aftermath;
 mod answers;
 pub mod client;
-mod ends;
-pub mod nvml;
+mod ended_logs;
+mod occupancy;
 mod own_log;
-mod relations;
 mod sampler;
 mod server;
+mod shutdown_wait;
 mod socket;
 
 pub use answers::Request;
-pub use ends::Ends;
+pub use occupancy::Occupancy;
 pub use own_log::record_losses;
-pub use relations::{Members, Relations};
 pub use server::serve;
+pub use socket::{Claim, is_owners};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gputrace_format::run_directory::{COLLECTOR_PREFIX, LOG_EXTENSION};
 use gputrace_format::{Loss, Observation, Record, Start, Time, Writer, procfs};
 
-use crate::handle::key_of;
+use crate::host::key_of;
 use crate::run::make_folder;
 
 const LIMIT: usize = 1 << 30;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use gputrace_format::{Observation, Record, Time, Writer};
 
-use super::nvml;
-use super::relations::Relations;
+use crate::host::{Relations, nvml};
 use crate::simulate::CARDS_VARIABLE;
 
 const PERIOD: Duration = Duration::from_millis(200);

@@ -1,22 +1,27 @@
 //! The collector's loop: take in what has happened, then answer whoever can be answered.
 
+use std::collections::HashSet;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_format::run_directory::LOG_EXTENSION;
-use gputrace_format::{Domain, Observation, Record, Time, Writer, procfs};
+use gputrace_format::{Domain, Observation, Record, Time, Writer, caps, procfs};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::ends::Ends;
-use super::relations::{Members, Relations};
+use super::ended_logs::EndedLogs;
 use super::sampler::Sampler;
 use super::{Request, own_log, socket};
-use crate::ledger::{Ledger, ProcessId};
-use crate::rules::Policies;
+use crate::analysis::Analysis;
+use crate::compaction::Upkeep;
+use crate::host::{Ends, Members, Relations};
+use crate::ledger::ProcessId;
+use crate::report::symbols::Symbols;
+use crate::rules::survivors;
 use crate::run::Logs;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -28,18 +33,24 @@ const MAX_REQUEST: usize = 64 << 10;
 pub struct Collector {
     pub directory: PathBuf,
     pub domain: Domain,
-    pub ledger: Ledger,
-    pub policies: Policies,
+    pub analysis: Analysis,
     pub logs: Logs,
+    /// Kept from one answer to the next, since PyTorch's symbol tables are slow to read.
+    pub symbols: Rc<Symbols>,
     pub sampler: Sampler,
     pub members: Arc<Mutex<Members>>,
     pub has_had_owner: bool,
     /// Once a command has ended: when, and the processes that may yet outlive it by the wait.
-    pub aftermath: Option<(Time, Vec<ProcessId>)>,
+    pub shutdown_wait: Option<(Time, Vec<ProcessId>)>,
     log: Arc<Writer>,
-    ends: Ends,
+    pub ends: Ends,
+    /// The names of the logs that it has recorded.
+    named: HashSet<String>,
+    ended_logs: EndedLogs,
+    upkeep: Upkeep,
     last_census: Time,
     boundaries: u64,
+    processes_met: usize,
 }
 
 struct Connection {
@@ -131,17 +142,21 @@ impl Collector {
         Ok(Self {
             directory: directory.to_owned(),
             domain,
-            ledger: Ledger::default(),
-            policies: Policies::default(),
+            analysis: Analysis::default(),
             logs,
             sampler,
             members,
             has_had_owner: false,
-            aftermath: None,
+            shutdown_wait: None,
             log,
             ends: Ends::new(domain),
+            symbols: Rc::default(),
+            named: HashSet::new(),
+            upkeep: Upkeep::new(directory, &start.boot_id, caps::RUN.bytes()),
+            ended_logs: EndedLogs::new(start.boot_id),
             last_census: Time(0),
             boundaries: 0,
+            processes_met: 0,
         })
     }
 
@@ -162,8 +177,15 @@ impl Collector {
     /// Brings the ledger up to now, with a census if the last is older than `census_age`.
     pub fn catch_up(&mut self, census_age: Duration) -> Result<()> {
         let began = Time::now();
-        for ((domain, key), name) in self.logs.discover(&mut self.ledger)? {
-            if name.ends_with(LOG_EXTENSION) {
+        let starts_again = self.analysis.wake(&mut self.logs);
+        if starts_again {
+            (self.processes_met, self.symbols) = Default::default();
+        }
+        for ((domain, key), name) in self.logs.discover(&mut |event| self.analysis.apply(event))? {
+            if name.ends_with(LOG_EXTENSION) && self.named.insert(name.clone()) {
+                if domain == self.domain {
+                    self.ended_logs.add((domain, key), name.clone());
+                }
                 self.record(&Record::Observation(Observation::Log(name)));
             }
             if domain == self.domain {
@@ -175,10 +197,19 @@ impl Collector {
         self.last_census = if wants_census { began } else { self.last_census };
         self.ends.look(began, wants_census).iter().for_each(|record| self.record(record));
         let has_ended = |(domain, key)| domain == self.domain && self.ends.has_ended(key);
-        self.logs
-            .read_until(Time::now(), &mut self.ledger, |writer| !writer.is_some_and(has_ended));
-        self.ends.watch_kin(&self.ledger);
-        if std::mem::replace(&mut self.boundaries, self.ledger.boundaries) != self.ledger.boundaries
+        self.logs.read_until(Time::now(), &mut |event| self.analysis.apply(event), |writer| {
+            !writer.is_some_and(has_ended)
+        });
+        self.logs.rest();
+        if let Some((_, awaited)) = self.shutdown_wait.as_mut().filter(|_| starts_again) {
+            *awaited = survivors::unsettled(&self.analysis);
+        }
+        let ledger = &self.analysis.ledger;
+        self.upkeep.tend(ledger, &self.log, Time::now(), || self.ends.ended());
+        self.ends.watch_all(ledger.processes.new_relatives(&mut self.processes_met));
+        self.ended_logs.catch_up(&self.directory, &self.ends, &self.logs);
+        if std::mem::replace(&mut self.boundaries, ledger.scopes.boundaries())
+            != ledger.scopes.boundaries()
         {
             self.sampler.soon();
         }

@@ -1,24 +1,33 @@
 //! Where a run's collector listens. An abstract Unix socket leaves no file in the run, has no limit
 //! on the run's path, and can be bound only once, which makes it the lock as well.
 
-use std::hash::BuildHasher;
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
 
-pub fn name(directory: &Path) -> Result<String> {
-    let identity = (
-        directory.canonicalize()?,
-        directory.metadata()?.ino(),
-        rustix::process::geteuid().as_raw(),
-    );
-    Ok(format!("gputrace-{:016x}", foldhash::quality::FixedState::default().hash_one(identity)))
-}
+pub use gputrace_format::collector_link::socket_name as name;
 
 pub fn address(directory: &Path) -> Result<SocketAddr> {
     SocketAddr::from_abstract_name(name(directory)?)
+}
+
+/// Held by a `gputrace run` for as long as it lasts, so that a second one on this machine is refused.
+/// Other machines may write into the same folder.
+pub struct Claim {
+    _listener: Option<UnixListener>,
+}
+
+impl Claim {
+    /// `None` if another launcher has the folder. Where the socket cannot be made, nobody is refused.
+    pub fn of(directory: &Path) -> Option<Self> {
+        let address = name(directory).and_then(|it| SocketAddr::from_abstract_name(it + "-run"));
+        let Ok(address) = address else { return Some(Self { _listener: None }) };
+        match UnixListener::bind_addr(&address) {
+            Err(cause) if cause.kind() == ErrorKind::AddrInUse => None,
+            bound => Some(Self { _listener: bound.ok() }),
+        }
+    }
 }
 
 /// Such a socket has no permissions, so each end checks the other.

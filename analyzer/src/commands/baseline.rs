@@ -1,11 +1,9 @@
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::{Runs, emit, tell};
-use crate::settings::{Baseline, Known};
-use crate::units::{Bytes, count};
+use crate::units::count;
 
 /// Write a run's leaks as a baseline, so that only new or grown ones fail
 #[derive(clap::Args)]
@@ -18,12 +16,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
-    let mut sums = BTreeMap::<_, Bytes>::new();
-    for finding in arguments.runs.report()?.findings {
-        finding.key.into_iter().for_each(|key| *sums.entry(key).or_default() += finding.bytes);
-    }
-    let baseline =
-        Baseline::new(sums.into_iter().map(|((key, _), bytes)| Known { key, bytes }).collect());
+    let baseline = arguments.runs.report()?.baseline();
     emit(&(serde_json::to_string_pretty(&baseline)? + "\n"), arguments.output.as_ref())?;
     if let Some(path) = arguments.output {
         let (leaks, path) = (count(baseline.leaks().len(), "known leak"), path.display());

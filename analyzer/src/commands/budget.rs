@@ -2,7 +2,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::{Runs, TextOrJson, emit};
-use crate::engines::{self, Budget, CONTEXT, Family, Figures, Fraction, Source};
+use crate::engines::{self, Budget, CONTEXT, Cache, Family, Figures, Fraction, Outcome, Source};
 use crate::render;
 use crate::report::engines::{Breakdown, Engine};
 use crate::units::{Bytes, count};
@@ -14,7 +14,7 @@ Examples:
   gputrace budget --engine sglang --free-before-load 20.7GiB --weights 17.1GiB --fraction 0.87
   gputrace budget --total 80GiB --engine vllm --weights 15GiB --engine sglang --weights 28GiB
 
-For engines that share a card, repeat a flag once for each, in the order of their starts.";
+For engines that share a GPU, repeat a flag once for each, in the order of their starts.";
 
 /// Say which memory settings work for vLLM, SGLang or TensorRT-LLM
 #[derive(clap::Args)]
@@ -33,24 +33,30 @@ struct Flags {
     /// vllm, sglang or tensorrt-llm; with a run, only those engines
     #[arg(long, value_name = "NAME")]
     engine: Vec<Family>,
-    /// What is free on the card before the first engine loads [default: the total]
+    /// What is free on the GPU before the first engine loads [default: the total]
     #[arg(long, value_name = "SIZE", conflicts_with = "runs")]
     free_before_load: Option<Bytes>,
-    /// The card's size, of which vLLM's setting is a share [default: what is free]
+    /// The GPU's size, of which vLLM's setting is a share [default: what is free]
     #[arg(long, value_name = "SIZE", conflicts_with = "runs")]
     total: Option<Bytes>,
-    /// All that the engine loads before it sizes its pool, on this card
+    /// The memory that the engine loads on this GPU before it sizes its KV cache
     #[arg(long, value_name = "SIZE")]
     weights: Vec<Bytes>,
     /// The setting to try, such as 0.87 or 87% [default: the run's, or the recommended one]
     #[arg(long, allow_hyphen_values = true)]
     fraction: Vec<Fraction>,
-    /// What its CUDA graphs take
+    /// The memory that the engine's CUDA graphs take
     #[arg(long, value_name = "SIZE")]
     graphs: Vec<Bytes>,
-    /// What its largest batch takes while it runs
+    /// The memory that the engine's largest batch takes while it runs
     #[arg(long, value_name = "SIZE")]
     transients: Vec<Bytes>,
+    /// The smallest KV cache that the engine accepts: for vLLM, what one request of max_model_len takes
+    #[arg(long, value_name = "SIZE")]
+    min_kv: Vec<Bytes>,
+    /// vLLM uses its extensible KV cache, as 0.35 does by default; a run shows that by itself
+    #[arg(long, conflicts_with = "runs")]
+    extensible_kv_cache: bool,
 }
 
 /// At the top is the first engine whose setting does not work, or else the first.
@@ -73,7 +79,8 @@ struct Entry {
 }
 
 pub fn main(Arguments { runs, flags, format }: Arguments) -> Result<u8> {
-    let sizes = flags.weights.iter().chain(&flags.graphs).chain(&flags.transients);
+    let sizes =
+        flags.weights.iter().chain(&flags.graphs).chain(&flags.transients).chain(&flags.min_kv);
     sizes.copied().try_for_each(Bytes::ensure_meant)?;
     let entries = match flags.free_before_load.or(flags.total) {
         Some(free) => flags.of_figures(free)?,
@@ -109,12 +116,25 @@ impl Flags {
         let blank = |(index, &family): (usize, &Family)| {
             let lacks_total = family == Family::Vllm && self.total.is_none();
             let doubts = [
-                (lacks_total, format!("The card is taken to be {total}; --total gives its size.")),
+                (lacks_total, format!("The GPU is taken to be {total}; --total gives its size.")),
                 (index > 0, format!("{CONTEXT} is allowed for its context.")),
             ];
             let doubts = doubts.into_iter().filter_map(|(applies, text)| applies.then_some(text));
             let gap = if index > 0 { CONTEXT } else { Bytes::ZERO };
-            Figures { gap, assumptions: doubts.collect(), ..Figures::new(family, total, free) }
+            let cache = match family == Family::Vllm && self.extensible_kv_cache {
+                true => Cache::Extensible {
+                    step: Bytes::ZERO,
+                    activations: None,
+                    trial_pool: Bytes::ZERO,
+                },
+                false => Cache::Fixed,
+            };
+            Figures {
+                gap,
+                cache,
+                assumptions: doubts.collect(),
+                ..Figures::new(family, total, free)
+            }
         };
         let mut figures: Vec<_> = self.engine.iter().enumerate().map(blank).collect();
         self.amend(figures.iter_mut().collect())?;
@@ -164,6 +184,7 @@ impl Flags {
             ("fraction", self.fraction.len()),
             ("graphs", self.graphs.len()),
             ("transients", self.transients.len()),
+            ("min-kv", self.min_kv.len()),
         ];
         for (flag, times) in lengths.into_iter().filter(|(_, times)| *times > 1) {
             ensure!(
@@ -177,6 +198,12 @@ impl Flags {
             figures.weights = own(&self.weights).unwrap_or(figures.weights);
             figures.graphs = own(&self.graphs).or(figures.graphs);
             figures.transients = own(&self.transients).or(figures.transients);
+            figures.least_kv = own(&self.min_kv).or(figures.least_kv);
+            figures.saw_no_load &= self.transients.is_empty();
+            // The run proved its setting only for the batches that it saw.
+            if !(self.graphs.is_empty() && self.transients.is_empty()) {
+                figures.outcome = Outcome::Unknown;
+            }
             if let Some(Fraction(given)) = self.fraction.get(index).or(self.fraction.first()) {
                 (figures.fraction, figures.pool) = (Some((*given, Source::Given)), None);
             }

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use clap::{Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 use clap_complete::{Shell, generate};
 
 use super::emit;
@@ -18,5 +18,18 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         Command::new("gputrace").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
     let mut script = Vec::new();
     generate(arguments.shell, &mut offered, "gputrace", &mut script);
-    emit(&String::from_utf8(script)?, None).map(|()| 0)
+    let mut script = String::from_utf8(script)?;
+    if arguments.shell == Shell::Fish {
+        script.extend(offered.get_subcommands().filter_map(fish_positionals));
+    }
+    emit(&script, None).map(|()| 0)
+}
+
+/// The generator for fish offers the values of flags only.
+fn fish_positionals(command: &Command) -> Option<String> {
+    let values = command.get_positionals().flat_map(Arg::get_possible_values);
+    let values: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+    let condition = format!("__fish_gputrace_using_subcommand {}", command.get_name());
+    let line = format!("complete -c gputrace -n '{condition}' -f -a '{}'\n", values.join(" "));
+    (!values.is_empty()).then_some(line)
 }

@@ -8,7 +8,7 @@ use crate::render::ci;
 use crate::report::diff::{Diff, Tolerance};
 use crate::units::Bytes;
 
-/// Compare two runs: new and mended leaks, and changes in peak by test and site
+/// Compare two runs: new and mended leaks, and changes in peak by test and by line
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gputrace diff main.gtpack branch.gtpack
@@ -16,15 +16,15 @@ use crate::units::Bytes;
 pub struct Arguments {
     /// The earlier run's folder or packed file
     old: PathBuf,
-    /// The later one's
+    /// The later run's folder or packed file
     new: PathBuf,
     /// Exit 1 on a new or grown leak or a grown peak, or else 3 if NEW is incomplete
     #[arg(long)]
     fail: bool,
-    /// A size that differs by less has not changed
+    /// Ignore a difference of less than SIZE
     #[arg(long, value_name = "SIZE", default_value = "1MiB")]
     min_change: Bytes,
-    /// Nor has one that differs by at most this share of the old one
+    /// Ignore a difference of at most this percentage of the old size
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     tolerance: f64,
     /// [default: by the ending of FILE, or text]

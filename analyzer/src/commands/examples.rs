@@ -28,11 +28,25 @@ fn of(command: &str) -> &'static [(&'static str, &'static str)] {
             ("gputrace check", "judge the latest run"),
             ("gputrace check shards/*", "one verdict for a sharded job"),
         ],
+        "explain" => &[
+            ("gputrace explain outlived-scope", "what it means, an example and the fix"),
+            ("gputrace explain oom", "the causes of an out-of-memory failure"),
+            ("gputrace explain oom leak", "one of those causes"),
+            ("gputrace explain", "list every reason"),
+        ],
         "ps" => &[
             ("gputrace ps", "who holds the cards now"),
             ("gputrace ps --format json out/run", "with the tests of that run"),
+            (
+                "gputrace ps -o /var/lib/node_exporter/gputrace.prom --interval 15",
+                "metrics for Prometheus",
+            ),
         ],
         "top" => &[("gputrace top --interval 2", "in a second terminal, while tests run")],
+        "why" => &[
+            ("gputrace why 4711", "what keeps the memory of a server that creeps"),
+            ("gputrace why --format json 4711", "with each holder's stack"),
+        ],
         "wait" => &[
             ("gputrace wait", "until the latest run has let go"),
             ("gputrace wait --free 70GiB --timeout 300", "before a job that needs the card"),
@@ -47,6 +61,11 @@ fn of(command: &str) -> &'static [(&'static str, &'static str)] {
             ("gputrace doctor --simulate 80GiB", "with no GPU"),
         ],
         "baseline" => &[("gputrace baseline -o gputrace-baseline.json", "accept today's leaks")],
+        "plan" => &[
+            ("gputrace plan -o gputrace-plan.json", "from the latest run"),
+            ("gputrace plan shards/* -o gputrace-plan.json", "from several runs"),
+            ("gputrace plan gputrace-plan.json --cards 2x24GiB", "how long would it take there?"),
+        ],
         "mark" => &[
             ("gputrace mark smoke -- ./smoke.sh", "one command as a test"),
             ("gputrace mark upgrade", "what this shell does next is a test"),

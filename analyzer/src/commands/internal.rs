@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use super::{emit, report, report_of, run, wait};
+use super::{emit, report, report_of, run, schedule, wait};
 use crate::collector::client::{Client, socket_name};
 use crate::live::{Watcher, reap};
-use crate::report::Verdict;
-use crate::run::{PLUGIN_SUMMARY, has_logs, settings_of, store, store_settings};
-use crate::settings::Settings;
+use crate::report::{Report, Verdict};
+use crate::run::{PLUGIN_SUMMARY, has_logs, settings_of, store};
+use crate::settings::{Settings, store_settings};
 use crate::units::{Bytes, parse_seconds};
 use crate::{collector, libraries, render};
 
@@ -28,13 +29,20 @@ pub enum Command {
         sources: Sources,
     },
     /// The collector itself, which listens on its standard input.
-    Collect { directory: PathBuf },
+    Collect {
+        directory: PathBuf,
+    },
     /// Writes the page, and sums up the owner's tests.
     Conclude {
         directory: PathBuf,
         owner: u32,
         #[arg(long)]
         lost_collector: bool,
+    },
+    /// Says why records of the owner or its descendants are missing, if any are.
+    Losses {
+        directory: PathBuf,
+        owner: u32,
     },
     Size {
         #[arg(allow_hyphen_values = true)]
@@ -51,7 +59,12 @@ pub enum Command {
     /// Ends the processes that the collector named, which come as JSON on standard input.
     Reap,
     /// Records which of a run's processes have ended, and which outlive it.
-    Visit { directory: PathBuf },
+    Visit {
+        directory: PathBuf,
+    },
+    /// Schedules the tests of pytest-xdist, until its standard input ends.
+    Schedule(schedule::Arguments),
+    Shard(schedule::ShardArguments),
 }
 
 #[derive(clap::Args)]
@@ -83,17 +96,15 @@ pub fn main(command: Command) -> Result<u8> {
             return collector::serve(&directory, listener.into()).map(|()| 0);
         }
         Command::Conclude { directory, owner, lost_collector } => {
-            let _ = collector::record_losses(&directory, &settings_of(owner), !lost_collector);
-            let report = report_of(&directory, Some(owner))?;
-            let summary = render::text::summary(&report);
-            // Without it, `gputrace run` only repeats the summary.
-            let _ = store(&directory, PLUGIN_SUMMARY, summary.as_bytes());
-            let page = report::write_page(&directory, &report);
-            let is_idle = report.verdict == Verdict::Clean
-                && report.processes.iter().all(|process| process.devices.is_empty());
-            let summary =
-                if is_idle { "gputrace: no GPU memory was used\n".to_owned() } else { summary };
-            json!({"summary": summary + &page, "fails": report.verdict == Verdict::Findings})
+            let (report, losses) = read_own(&directory, owner, lost_collector);
+            let (summary, fails) = match report {
+                Ok(report) => (conclude(&directory, &report), report.verdict == Verdict::Findings),
+                Err(cause) => (format!("gputrace: no report: {cause:#}\n"), false),
+            };
+            json!({"summary": summary, "fails": fails, "losses": losses})
+        }
+        Command::Losses { directory, owner } => {
+            json!({"losses": read_own(&directory, owner, false).1})
         }
         Command::Size { text } => {
             json!({"bytes": text.parse::<Bytes>().map_err(|cause| anyhow!(cause))?})
@@ -106,16 +117,49 @@ pub fn main(command: Command) -> Result<u8> {
             let reaping = reap::end(serde_json::from_reader(std::io::stdin())?, reap::GRACE);
             json!({"text": render::live::reaping(&reaping), "has_failed": reaping.has_failed()})
         }
+        Command::Schedule(arguments) => return schedule::main(arguments),
+        Command::Shard(arguments) => schedule::shard(arguments)?,
         Command::Visit { directory } => {
             let is_used = has_logs(&directory);
             if is_used {
-                let (own, stored) = (std::process::id(), Watcher::new(Some(&directory))?.policies);
+                let (own, stored) =
+                    (std::process::id(), Watcher::new(Some(&directory))?.analysis.policies);
                 Client::join(&directory, own, &[])?.leave(own, None, stored.default.wait)?;
             }
             json!({"is_used": is_used})
         }
     };
     emit(answer.to_string(), None).map(|()| 0)
+}
+
+/// The report on the owner's tests, and the causes of the records that it lacks.
+fn read_own(directory: &Path, owner: u32, lost_collector: bool) -> (Result<Report>, Vec<String>) {
+    let _ = collector::record_losses(directory, &settings_of(owner), !lost_collector);
+    let report = report_of(directory, Some(owner));
+    let mut losses = match &report {
+        Ok(report) => report.losses.clone(),
+        Err(cause) => vec![format!("The run has no report: {cause:#}.")],
+    };
+    // This process has inherited the limit of the owner, whose log could not be mapped.
+    if let Some(limit) = getrlimit(Resource::As).current.filter(|_| !losses.is_empty()) {
+        losses.push(format!(
+            "`ulimit -v` allows a process {}, and each log takes 1 GiB of that by default. \
+             Fix: raise the limit, or lower GPUTRACE_RUN_MIB.",
+            Bytes(limit)
+        ));
+    }
+    (report, losses)
+}
+
+/// Writes the page, and gives the summary.
+fn conclude(directory: &Path, report: &Report) -> String {
+    let summary = render::text::summary(report);
+    // Without it, `gputrace run` only repeats the summary.
+    let _ = store(directory, PLUGIN_SUMMARY, summary.as_bytes());
+    let page = report::write_page(directory, report);
+    let is_idle = report.verdict == Verdict::Clean
+        && report.processes.iter().all(|process| process.devices.is_empty());
+    (if is_idle { "gputrace: no GPU memory was used\n".to_owned() } else { summary }) + &page
 }
 
 /// Bad settings are the user's to mend. Any other trouble is ours, and the tests go on.
@@ -129,9 +173,9 @@ fn join(directory: &Path, owner: u32, settings: &Settings) -> Value {
         .and_then(|_| Ok(socket_name(directory)?));
     let (socket, trouble) =
         (joined.as_ref().ok(), joined.as_ref().err().map(|cause| format!("{cause:#}")));
-    let Settings { fail, table, reap, wait, .. } = settings;
+    let Settings { fail, warn, table, reap, wait, .. } = settings;
     json!({
         "settings": name, "is_recording": is_recording, "socket": socket, "trouble": trouble,
-        "fail": fail, "table": table, "reap": reap, "wait": wait.as_secs_f64(),
+        "fail": fail, "warn": warn, "table": table, "reap": reap, "wait": wait.as_secs_f64(),
     })
 }

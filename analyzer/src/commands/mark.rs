@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::run::could_not_start;
-use crate::ledger::{Mark, Speaker};
+use crate::run::{Mark, Speaker};
 
 type RecordMark = unsafe extern "C" fn(*const c_char) -> u64;
 

@@ -7,19 +7,24 @@ mod completions;
 mod diff;
 mod doctor;
 mod examples;
+mod explain;
 mod internal;
 mod lib;
 mod mark;
 mod pack;
+mod plan;
 mod ps;
 mod reap;
 mod report;
 mod run;
 mod runs;
+mod schedule;
 mod schema;
 mod signals;
 mod top;
 mod wait;
+mod whole_file;
+mod why;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -47,11 +52,14 @@ enum Command {
     Run(run::Arguments),
     Report(report::Arguments),
     Check(check::Arguments),
+    Explain(explain::Arguments),
     Ps(ps::Arguments),
     Top(top::Arguments),
+    Why(why::Arguments),
     Wait(wait::Arguments),
     Reap(reap::Arguments),
     Budget(budget::Arguments),
+    Plan(plan::Arguments),
     Pack(pack::Arguments),
     Diff(diff::Arguments),
     Schema(schema::Arguments),
@@ -70,11 +78,14 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::main(arguments),
         Command::Report(arguments) => report::main(arguments),
         Command::Check(arguments) => check::main(arguments),
+        Command::Explain(arguments) => explain::main(arguments),
         Command::Ps(arguments) => ps::main(arguments),
         Command::Top(arguments) => top::main(arguments),
+        Command::Why(arguments) => why::main(arguments),
         Command::Wait(arguments) => wait::main(arguments),
         Command::Reap(arguments) => reap::main(arguments),
         Command::Budget(arguments) => budget::main(arguments),
+        Command::Plan(arguments) => plan::main(arguments),
         Command::Pack(arguments) => pack::main(arguments),
         Command::Diff(arguments) => diff::main(arguments),
         Command::Schema(arguments) => schema::main(arguments),

@@ -19,7 +19,7 @@ pub struct Arguments {
     /// Send SIGTERM, then SIGKILL, and wait until the memory is back
     #[arg(short, long)]
     yes: bool,
-    /// The time between the two signals [default: 3]
+    /// The time between SIGTERM and SIGKILL [default: 3]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     grace: Option<Duration>,
     #[arg(long, value_enum, default_value_t)]
@@ -40,10 +40,10 @@ pub fn main(arguments: Arguments) -> Result<u8> {
 
 /// Without `grace`, it only lists.
 pub fn reap(watcher: &Watcher, grace: Option<Duration>) -> Reaping {
-    let mut ids = leftovers::all(&watcher.ledger, &watcher.policies);
-    ids.retain(|id| watcher.ledger.processes[*id].start.domain == watcher.machine.domain);
-    let targets = reap::targets(&Builder::new(&watcher.ledger, &watcher.policies, &[]), &ids);
-    let mut spared = watcher.view(false).processes;
+    let mut ids = leftovers::all(&watcher.analysis);
+    ids.retain(|id| watcher.analysis.ledger.processes[*id].start.domain == watcher.machine.domain);
+    let targets = reap::targets(&Builder::new(&watcher.analysis, &[]), &ids);
+    let mut spared = watcher.view(0).processes;
     spared.retain(|row| row.is_ours() && targets.iter().all(|target| target.pid != row.pid));
     // The card goes on listing a dead process whose memory another keeps.
     spared.retain(|row| procfs::exists(row.pid));

@@ -6,11 +6,12 @@ use clap::ValueEnum;
 
 use super::{Runs, emit, tell};
 use crate::export::{self, Measure};
-use crate::ledger::Ledger;
 use crate::pack::{Source, is_packed};
 use crate::render::{self, ci};
-use crate::report::Report;
+use crate::report::{Report, snapshot};
 use crate::run::{PAGE, store};
+use crate::text::plain;
+use crate::views::Extra;
 
 /// Write the report of a run
 #[derive(clap::Args)]
@@ -74,11 +75,11 @@ pub fn main(Arguments { runs, format, output, measure, pid }: Arguments) -> Resu
     let bytes = match format {
         Format::Text => render::text::render(&runs.report()?).into(),
         Format::Json => json(&runs.report()?)?.into(),
-        Format::Html => render::html::render(&runs.report()?)?.into(),
+        Format::Html => render::html::render(&runs.report_with(Extra::Timeline)?)?.into(),
         Format::Markdown => ci::markdown::render(&runs.report()?).into(),
         Format::Junit => ci::junit::render(&runs.report()?)?.into(),
         Format::Github => ci::github::render(&runs.report()?, in_checkout).into(),
-        Format::Perfetto => export::perfetto::render(&runs.report()?),
+        Format::Perfetto => export::perfetto::render(&runs.report_with(Extra::Timeline)?),
         Format::Folded => export::folded::render(&runs.report()?, measure).into(),
         Format::Pprof => export::pprof::render(&runs.report()?, measure)?,
         Format::Parquet => return write_tables(runs, output).map(|()| 0),
@@ -114,15 +115,16 @@ fn write_tables(runs: Runs, output: Option<PathBuf>) -> Result<()> {
 
 fn snapshot(runs: Runs, pid: Option<u32>) -> Result<Vec<u8>> {
     let [run] = &runs.paths()?[..] else { bail!("a snapshot is of one process; name one run") };
-    let mut machines = Source::open(run)?.read(Ledger::with_snapshots)?;
+    let mut machines = Source::open(run)?.read(Extra::Snapshots)?;
     ensure!(
         machines.len() == 1,
         "a snapshot is of one process, and this run is of several machines"
     );
     let opened = machines.remove(0);
-    let (pickle, whose) = opened.build(|builder| export::pytorch::render(builder, pid))?;
+    let (pickle, whose) =
+        opened.build(|builder| snapshot::of(builder, pid, export::pytorch::render))?;
     if pid.is_none() {
-        tell(&format!("gputrace: this is {}; --pid chooses another\n", render::plain(&whose)));
+        tell(&format!("gputrace: this is {}; --pid chooses another\n", plain(&whose)));
     }
     Ok(pickle)
 }

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gputrace_format::run_directory::{
     DIRECTORY_VARIABLE, FOLLOW_EXEC_VARIABLE, LINEAGE_VARIABLE, fresh,
 };
@@ -12,20 +12,20 @@ use gputrace_format::run_directory::{
 use super::signals::{Forwarder, Interim, end_like};
 use super::{report, report_of, tell};
 use crate::collector::client::Client;
-use crate::collector::record_losses;
-use crate::handle::key_of;
-use crate::run::{PLUGIN_SUMMARY, RUN_SETTINGS, SIMULATOR_STATE, has_logs, store_settings};
-use crate::settings::{Settings, variable_of};
+use crate::collector::{Claim, record_losses};
+use crate::host::key_of;
+use crate::run::{PLUGIN_SUMMARY, RUN_SETTINGS, SIMULATOR_STATE, has_logs, make_folder};
+use crate::settings::{Settings, store_settings, variable_of};
 use crate::simulate::Cards;
 use crate::{libraries, render};
 
-/// Trace a command and its descendants, then print a summary and write the report. Exits as it did
+/// Trace a command and its descendants, then print a summary and write the report. Exits with the command's exit code
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The run's folder [default: GPUTRACE_DIR, or a new one under gputrace-runs/]
     #[arg(long, value_name = "RUN")]
     dir: Option<PathBuf>,
-    /// Use simulated cards in place of the driver, such as 4x80GiB
+    /// Use simulated GPUs in place of the driver, such as 4x80GiB
     #[arg(long, value_name = "CARDS")]
     simulate: Option<Cards>,
     /// Keep tracing children whose environment is cleared, or whose LD_PRELOAD is overwritten
@@ -48,6 +48,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
     let settings = Settings::load(&std::env::current_dir()?, &Default::default(), &flags)?;
     let directory = choose_directory(arguments.dir)?;
+    let _claim = claim(&directory)?;
     crate::run::prune(&directory, settings.keep);
     let prepared = prepare(&directory, &settings);
     let needs_scratch = prepared.is_err() && arguments.simulate.is_some();
@@ -118,14 +119,22 @@ fn choose_directory(given: Option<PathBuf>) -> Result<PathBuf> {
     // Inside another run, the variable names that run's folder.
     let named = std::env::var_os(DIRECTORY_VARIABLE)
         .filter(|named| !named.is_empty() && std::env::var_os(LINEAGE_VARIABLE).is_none());
-    let directory =
-        absolute(given.or(named.map(Into::into)).unwrap_or_else(|| fresh(std::process::id())))?;
+    Ok(absolute(given.or(named.map(Into::into)).unwrap_or_else(|| fresh(std::process::id())))?)
+}
+
+/// The claim comes before the look for logs, so that no other run can begin between the two.
+fn claim(directory: &Path) -> Result<Claim> {
+    // `prepare` says why a folder cannot be made, and the program then runs untraced.
+    let _ = make_folder(directory);
+    let shown = directory.display();
+    let claim = Claim::of(directory).with_context(|| {
+        format!("another `gputrace run` is recording into {shown}; name another folder with --dir")
+    })?;
     ensure!(
-        !has_logs(&directory),
-        "{} already holds a run; remove it, or name another folder with --dir",
-        directory.display()
+        !has_logs(directory),
+        "{shown} already holds a run; remove it, or name another folder with --dir"
     );
-    Ok(directory)
+    Ok(claim)
 }
 
 /// Ours go last, since a sanitizer's runtime must come first; any other build of ours is dropped.
@@ -144,8 +153,7 @@ fn conclude(directory: &Path) -> Result<String> {
     // The plugin may have printed the same findings a moment ago.
     let printed = std::fs::read_to_string(directory.join(PLUGIN_SUMMARY)).unwrap_or_default();
     let is_repeat = !printed.is_empty() && printed.lines().skip(1).eq(summary.lines().skip(1));
-    let summary =
-        if is_repeat { format!("gputrace: {}\n", render::headline(&report)) } else { summary };
+    let summary = if is_repeat { format!("gputrace: {}\n", report.headline()) } else { summary };
     Ok(summary + &report::write_page(directory, &report))
 }
 

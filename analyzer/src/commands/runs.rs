@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use gputrace_format::procfs;
 
-use crate::ledger::Ledger;
 use crate::pack::Source;
 use crate::report::Report;
 use crate::run::{Nodes, latest};
+use crate::views::Extra;
 
+/// The report of a run that has just ended, with all that its page needs.
+///
 /// `under` limits the tests and their findings to the runners that descend from that pid.
 pub fn report_of(run: &Path, under: Option<u32>) -> Result<Report> {
-    let mut reports = reports_of(run, under)?;
+    let mut reports = reports_of(run, under, Extra::Timeline)?;
     if under.is_some() {
         let here = procfs::describe_machine().host;
         reports.retain(|report| report.runs[0].host == here);
@@ -20,8 +22,8 @@ pub fn report_of(run: &Path, under: Option<u32>) -> Result<Report> {
     Report::merge_all(reports).context("the run has nothing from this machine")
 }
 
-fn reports_of(run: &Path, under: Option<u32>) -> Result<Vec<Report>> {
-    let machines = Source::open(run)?.read(Ledger::default)?.into_iter();
+fn reports_of(run: &Path, under: Option<u32>, extra: Extra) -> Result<Vec<Report>> {
+    let machines = Source::open(run)?.read(extra)?.into_iter();
     Ok(machines.map(|machine| machine.build(|builder| builder.report(under))).collect())
 }
 
@@ -47,9 +49,13 @@ impl Runs {
     }
 
     pub fn report(self) -> Result<Report> {
+        self.report_with(Extra::Nothing)
+    }
+
+    pub fn report_with(self, extra: Extra) -> Result<Report> {
         let (expected, Nodes { present, missing }) = (self.nodes, Nodes::of(&self.paths()?)?);
         let reports: Vec<_> =
-            present.iter().map(|run| reports_of(run, None)).collect::<Result<_>>()?;
+            present.iter().map(|run| reports_of(run, None, extra)).collect::<Result<_>>()?;
         let mut report = Report::merge_all(reports.into_iter().flatten().collect())
             .context("no run was given")?;
         report.note_missing(missing, expected);
@@ -57,6 +63,10 @@ impl Runs {
     }
 
     pub fn one(run: PathBuf) -> Self {
-        Self { runs: vec![run], nodes: None }
+        Self::of(vec![run])
+    }
+
+    pub fn of(runs: Vec<PathBuf>) -> Self {
+        Self { runs, nodes: None }
     }
 }

@@ -10,13 +10,13 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::ps::LiveRun;
-use crate::live::Watcher;
+use crate::live::{SITES, Watcher};
 use crate::render::top::Screen;
 use crate::units::parse_seconds;
 
 const SHORTEST: Duration = Duration::from_millis(50);
 
-/// Watch who holds GPU memory, with each card's timeline and the top sites
+/// Watch who holds GPU memory, with each GPU's timeline and the lines that hold the most
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -50,12 +50,12 @@ fn show(
     interval: Duration,
     stopped: &AtomicBool,
 ) -> Result<()> {
-    let (mut screen, mut view, mut due) = (Screen::default(), watcher.view(true), Instant::now());
+    let (mut screen, mut view, mut due) = (Screen::default(), watcher.view(SITES), Instant::now());
     let mut is_stale = true;
     while !stopped.load(Relaxed) {
         if !screen.is_paused && Instant::now() >= due {
             watcher.look()?;
-            view = watcher.view(true);
+            view = watcher.view(SITES);
             screen.remember(&view);
             (due, is_stale) = (Instant::now() + interval, true);
         }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::ps::LiveRun;
 use super::{TextOrJson, tell};
-use crate::live::{ProcessRow, View, Watcher};
+use crate::live::{ProcessRow, View, Watcher, visible};
 use crate::render::live::holder;
 use crate::units::{Bytes, count, parse_seconds};
 
@@ -20,7 +20,7 @@ const LINE_PERIOD: Duration = Duration::from_secs(10);
 pub struct Arguments {
     #[command(flatten)]
     run: LiveRun,
-    /// Wait for SIZE to be free on each card that CUDA_VISIBLE_DEVICES selects
+    /// Wait for SIZE to be free on each GPU that CUDA_VISIBLE_DEVICES selects
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     free: Option<Bytes>,
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, default_value = "60")]
@@ -66,11 +66,12 @@ pub fn wait(
         watcher
             .cards
             .as_ref()
-            .map_err(|cause| anyhow!("the cards' free memory cannot be read: {cause}"))?;
+            .map_err(|cause| anyhow!("the GPUs' free memory cannot be read: {cause}"))?;
+        visible::selected(&watcher.samples).map_err(|cause| anyhow!(cause))?;
     }
     let began = Instant::now();
     loop {
-        let mut view = watcher.view(false);
+        let mut view = watcher.view(0);
         let obstacle = match free {
             Some(size) => shortfall(&mut view, size)?,
             None => still_held(&mut view),
@@ -98,8 +99,13 @@ pub fn wait(
 /// This and the next leave in the view only the processes that are in the way.
 fn shortfall(view: &mut View, size: Bytes) -> Result<Option<String>> {
     let mut cards: Vec<_> = view.devices.iter().filter(|card| card.is_visible).collect();
-    ensure!(!cards.is_empty(), "CUDA_VISIBLE_DEVICES selects no card that NVML can read");
+    ensure!(!cards.is_empty(), "CUDA_VISIBLE_DEVICES selects no GPU that NVML can read");
     for card in &cards {
+        ensure!(
+            card.free_bytes.is_some(),
+            "NVML gives no memory figures for GPU {}, as on a GPU that shares the host's memory; `gputrace wait` without --free waits for a run's processes",
+            card.index
+        );
         ensure!(
             size <= card.total_bytes,
             "GPU {} has only {} in all",

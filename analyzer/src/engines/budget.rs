@@ -29,6 +29,8 @@ pub struct Budget {
     pub weights_bytes: Bytes,
     /// Graphs, transients, and what the card's other engines will take.
     pub needed_slack_bytes: Bytes,
+    /// Whether this is vLLM with its extensible KV cache, whose setting is only a cap.
+    pub has_extensible_kv_cache: bool,
     /// What to do, in a sentence.
     pub advice: String,
     /// The sums behind the figures, a line each.
@@ -64,6 +66,8 @@ pub enum Source {
     Message,
     /// Worked out from the size of its pool.
     Pool,
+    /// It was not seen, and the engine refused to start. This is the highest at which it would.
+    Refusal,
     /// It was not seen, so this is the engine's default, or 1 if it has none.
     Default,
     Recommended,

@@ -8,6 +8,8 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::units::Bytes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Family {
@@ -16,13 +18,26 @@ pub enum Family {
     TensorrtLlm,
 }
 
-/// What each says as it refuses to start. The group, if any, is its setting.
-const COMPLAINTS: [(Family, &str); 6] = [
-    (Family::Vllm, r"on startup is less than desired GPU memory utilization(?: \(([\d.]+),)?"),
-    (Family::Vllm, r"No available memory for the cache blocks"),
-    (Family::Vllm, r"KV cache is needed, which is larger than the available KV cache memory"),
-    (Family::Sglang, r"no GPU memory for the KV cache(?: under --mem-fraction-static=(\d\.?\d*))?"),
-    (Family::Sglang, r"Not enough memory\..*mem_fraction_static=(\d\.?\d*)"),
+/// What each says as it refuses to start. It may name its `setting`, or the `kv` cache that it needs.
+const COMPLAINTS: [(Family, &str); 7] = [
+    (
+        Family::Vllm,
+        r"on startup is less than desired GPU memory utilization(?: \((?<setting>[\d.]+),)?",
+    ),
+    (
+        Family::Vllm,
+        r"No available memory for the cache blocks(?:.*utilization`=(?<setting>\d\.?\d*))?",
+    ),
+    (
+        Family::Vllm,
+        r"(?:(?<kv>[\d.]+) GiB )?KV cache is needed, which is larger than the available KV cache",
+    ),
+    (Family::Vllm, r"Error in memory profiling\. Initial free memory"),
+    (
+        Family::Sglang,
+        r"no GPU memory for the KV cache(?: under --mem-fraction-static=(?<setting>\d\.?\d*))?",
+    ),
+    (Family::Sglang, r"Not enough memory\..*mem_fraction_static=(?<setting>\d\.?\d*)"),
     (Family::Sglang, r"Not enough memory\. Please try to increase --mem-fraction-static"),
 ];
 
@@ -46,23 +61,45 @@ impl Family {
         }
     }
 
+    /// Whether an error in its worker makes it send SIGKILL to its own processes, the program included.
+    pub fn kills_itself(self) -> bool {
+        self == Self::Sglang
+    }
+
     /// Whether it measures its graphs and transients before it sizes its pool.
     pub(super) fn profiles(self) -> bool {
         self != Self::Sglang
     }
 
-    /// SGLang works its own out, from the card and its other settings.
-    pub fn default_fraction(self) -> Option<f64> {
+    /// Whether the real engine has run under gputrace. If not, all that we know is from its source.
+    pub(super) fn is_tested(self) -> bool {
+        self != Self::TensorrtLlm
+    }
+
+    /// The setting that it takes on a card of that size, if it is given none.
+    pub(super) fn own_fraction(self, total: Bytes) -> f64 {
         match self {
-            Self::Vllm => Some(0.92),
-            Self::Sglang => None,
-            Self::TensorrtLlm => Some(0.9),
+            Self::Vllm => 0.92,
+            Self::TensorrtLlm => 0.9,
+            Self::Sglang => {
+                // It reserves 1.5 MiB for each token of a prefill chunk, and 640 MiB besides.
+                let mebibytes = match total.0 >> 30 {
+                    ..20 => 640 + 3072,
+                    20..60 => 640 + 6144,
+                    60..160 => 640 + 12288,
+                    _ => 640 + 24576,
+                };
+                let share = 1.0 - f64::from(mebibytes) / (total.0 >> 20).max(1) as f64;
+                (share * 1000.0).round().max(1.0) / 1000.0
+            }
         }
     }
 
     /// The setting on a command line. The last one counts.
     pub(super) fn fraction_in(self, arguments: &[String]) -> Option<f64> {
-        let bare = |name: &str| name.replace('_', "-").replace("kv-cache-", "");
+        let bare = |name: &str| {
+            name.replace('_', "-").replace("kv-cache-", "").replace("--device-", "--gpu-")
+        };
         let values = arguments.iter().enumerate().rev().filter_map(|(index, word)| {
             let next = || Some((word.as_str(), arguments.get(index + 1)?.as_str()));
             let (name, value) = word.split_once('=').or_else(next)?;
@@ -72,15 +109,30 @@ impl Family {
     }
 }
 
-/// The engine that refused to start in this text, and its setting if it says.
-pub fn complaint_in(text: &str) -> Option<(Family, Option<f64>)> {
+/// What an engine said as it refused to start.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Complaint {
+    pub engine: Family,
+    pub fraction: Option<f64>,
+    /// The KV cache that its longest request needs.
+    pub needed: Option<Bytes>,
+}
+
+pub fn complaint_in(text: &str) -> Option<Complaint> {
     static PATTERNS: LazyLock<Vec<(Family, Regex)>> = LazyLock::new(|| {
         let compiled = |(family, pattern)| Some((family, Regex::new(pattern).ok()?));
         COMPLAINTS.into_iter().filter_map(compiled).collect()
     });
     PATTERNS.iter().find_map(|(family, pattern)| {
-        let number = pattern.captures(text)?.get(1).and_then(|found| found.as_str().parse().ok());
-        Some((*family, number.map(|Fraction(fraction)| fraction)))
+        let found = pattern.captures(text)?;
+        let setting = found.name("setting").and_then(|text| text.as_str().parse().ok());
+        // vLLM rounds that figure to two decimals.
+        let kv = found.name("kv").and_then(|text| text.as_str().parse::<f64>().ok());
+        Some(Complaint {
+            engine: *family,
+            fraction: setting.map(|Fraction(fraction)| fraction),
+            needed: kv.map(|gibibytes| Bytes(((gibibytes + 0.005) * Bytes::GIB.0 as f64) as u64)),
+        })
     })
 }
 

@@ -3,12 +3,15 @@
 
 use super::budget::{Budget, Source};
 use super::formula::{Figures, Model, real, settings, signed, whole};
-use super::{Fraction, advice};
+use super::{Family, Fraction, advice};
 use crate::units::Bytes;
 
 /// What stands in for graphs and transients that were neither measured nor given.
 const GRAPHS: Bytes = Bytes(1536 << 20);
 const TRANSIENTS: Bytes = Bytes(512 << 20);
+
+const LONGEST_REQUEST: &str = "vLLM also wants a pool that holds one request of max_model_len, so \
+    the lowest setting may be higher; --min-kv gives the size of that pool.";
 
 /// What an engine takes after its pool.
 struct Needs {
@@ -17,6 +20,8 @@ struct Needs {
     later: f64,
     /// How much more a recommendation leaves free, if there is room.
     margin: f64,
+    /// With no load to go by, how much more the engine's own default would leave free.
+    own_margin: f64,
 }
 
 impl Needs {
@@ -28,10 +33,15 @@ impl Needs {
             figures.family.profiles() || figures.graphs.and(figures.transients).is_some();
         let is_sure = is_known && !figures.is_cut_short;
         let margin = match is_sure {
+            _ if figures.is_extensible() && !figures.is_cut_short => real(figures.own_margin()),
             true => (transients / 2.0).max(free / 50.0),
             false => transients.max(free / 10.0),
         };
-        Self { graphs, transients, later: real(figures.later), margin }
+        let later = real(figures.later);
+        let usual = free * (1.0 - figures.usual_fraction());
+        let own_margin =
+            if figures.saw_no_load { usual - graphs - transients - later } else { 0.0 };
+        Self { graphs, transients, later, margin, own_margin }
     }
 
     fn sum(&self) -> f64 {
@@ -82,8 +92,16 @@ impl<'a> Card<'a> {
         earlier.chain(later.map(|(one, needs)| real(one.gap + one.weights) + needs.sum())).sum()
     }
 
+    /// The largest of the engines' own margins, if it leaves a twentieth of the room for the pools.
+    fn own_margin(&self) -> Option<f64> {
+        let margin = self.needs.iter().map(|needs| needs.own_margin).fold(0.0, f64::max);
+        (margin <= self.room * 0.95).then_some(margin)
+    }
+
     fn margin(&self) -> f64 {
-        self.needs.iter().map(|needs| needs.margin).fold(0.0, f64::max).min(self.room / 2.0)
+        let ours = self.needs.iter().map(|needs| needs.margin).fold(0.0, f64::max);
+        let half = self.room / 2.0;
+        self.own_margin().map_or(half, |own| own.max(ours.min(half)))
     }
 
     /// Each gets an equal pool. Either all have a setting, or none has.
@@ -95,7 +113,10 @@ impl<'a> Card<'a> {
             let within = || fitting.iter().rev().filter(|f| model.kv(**f) <= share);
             let is_round = |f: &&f64| (**f * 1000.0).round() % 10.0 == 0.0;
             let round = within().find(is_round).filter(|f| model.kv(**f) >= share / 2.0);
-            let best = round.or(within().next()).or(fitting.first()).copied();
+            // With the card to itself, the extensible cache keeps a margin of its own.
+            let is_self_sizing = model.figures.is_extensible() && self.engines.len() == 1;
+            let whole_card = fitting.last().filter(|f| is_self_sizing && **f == 1.0);
+            let best = whole_card.or(round).or(within().next()).or(fitting.first()).copied();
             chosen.push(best);
             best.map_or(0.0, |fraction| model.kv(fraction))
         });
@@ -110,7 +131,7 @@ impl<'a> Card<'a> {
         let (fraction, fraction_source) = figures
             .fraction
             .or(recommended.map(|fraction| (fraction, Source::Recommended)))
-            .unwrap_or((figures.family.default_fraction().unwrap_or(1.0), Source::Default));
+            .unwrap_or((figures.default_fraction().unwrap_or(1.0), Source::Default));
         let terms = [
             (needs.graphs, "graphs"),
             (needs.transients, "transients"),
@@ -134,9 +155,13 @@ impl<'a> Card<'a> {
         ];
         let unknown = unknown.into_iter().filter(|(known, ..)| known.is_none() && plan.is_some());
         let assumed = unknown.map(|(_, bytes, what)| match whole(bytes) {
-            Bytes::ZERO => format!("Its {what} will come out of the KV pool; --{what} gives them."),
+            Bytes::ZERO => {
+                format!("Its {what} will come out of the KV cache; --{what} gives them.")
+            }
             bytes => format!("{bytes} is allowed for {what}; --{what} gives the real figure."),
         });
+        let is_unsure = figures.family == Family::Vllm && figures.least_kv.is_none();
+        let longest = (is_unsure && figures.pool.is_some()).then(|| LONGEST_REQUEST.to_owned());
         let mut budget = Budget {
             engine: figures.family,
             option: figures.family.option(),
@@ -145,19 +170,27 @@ impl<'a> Card<'a> {
             min_fraction: lowest,
             max_fraction: highest,
             recommended_fraction: recommended,
-            shortfall_bytes: plan.is_none().then(|| whole(-self.room)),
+            shortfall_bytes: plan.is_none().then(|| whole(real(figures.own_margin()) - self.room)),
             free_before_load_bytes: whole(model.free),
             weights_bytes: figures.weights,
             needed_slack_bytes: whole(model.needed),
+            has_extensible_kv_cache: figures.is_extensible(),
             advice: String::new(),
             arithmetic,
-            assumptions: figures.assumptions.iter().cloned().chain(assumed).collect(),
+            assumptions: figures
+                .assumptions
+                .iter()
+                .cloned()
+                .chain(assumed)
+                .chain(longest)
+                .collect(),
             table: table(model, [lowest, recommended, highest, Some(fraction)]),
         };
         let company = self.engines.iter().zip(plan.unwrap_or_default()).enumerate();
         let company = company.filter(|(other, _)| *other != index);
         let company: Vec<_> = company.map(|(_, (other, at))| (other.family, *at)).collect();
-        budget.advice = advice::of(&budget, model, self.engines.len(), &company);
+        let keeps_own_margin = self.own_margin().is_some();
+        budget.advice = advice::of(&budget, model, self.engines.len(), &company, keeps_own_margin);
         budget
     }
 }

@@ -3,10 +3,10 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
 
-use super::Family;
-use crate::ledger::{RawFrame, StackRef, Stacks};
+use super::pattern::{Pattern, Rows};
+use super::{Family, Part};
+use crate::ledger::{StackRef, Stacks};
 
 /// The first row that matches any frame decides, so a forward pass within a capture is a graph's.
 const BUILT_IN: &[&str] = &[
@@ -29,51 +29,40 @@ const BUILT_IN: &[&str] = &[
     "communication = *:init_torch_distributed",
     "graphs = *:capture_model",
     "graphs = *:profile_cudagraph_memory",
-    "graphs = *:init_cuda_graphs",
+    "graphs = *:capture_decode_graph",
+    "graphs = *:capture_prefill_graph",
     "graphs = *:init_device_graphs",
     "graphs = *:_run_cuda_graph_warmup",
     "graphs = *cuda_graph_runner.py:capture*",
-    "kv = *:initialize_kv_cache*",
+    "kv = */vllm/utils/extensible_tensor.py",
     "kv = *:allocate_kv_cache*",
-    "kv = *:extend_kv_cache",
+    "buffers = */vllm/v1/worker/gpu/model_runner.py:initialize_kv_cache",
+    "buffers = *:_build_req_to_token_pool",
+    "buffers = *:_build_token_to_kv_pool_allocator",
+    "kv = *:initialize_kv_cache*",
     "kv = *:alloc_memory_pool",
     "kv = */model_runner*:init_memory_pool",
     "kv = *:compute_post_capture_kv_resize",
     "kv = *:_create_kv_cache_manager",
     "transients = *:profile_run",
     "transients = *:_dummy_run",
+    "transients = *:compile_or_warm_up_model",
     "transients = *:execute_model",
     "transients = *:sample_tokens",
     "transients = *:run_batch",
+    "transients = */sglang/*:event_loop_*",
     "transients = *:forward_batch_generation",
     "transients = */pyexecutor/model_engine.py:forward",
     "transients = */pyexecutor/py_executor.py:_executor_loop*",
+    "weights = */model_loader/*:load_model",
+    "buffers = */vllm/v1/worker/*:load_model",
     "weights = *:load_model",
     "weights = *:load_weights",
     "weights = */pyexecutor/model_loader.py:load",
+    "buffers = */vllm/v1/worker/*",
+    "buffers = */vllm/v1/executor/*:async_output_busy_loop",
+    "buffers = */sglang/srt/model_executor/*",
 ];
-
-/// What an engine's memory is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Weights,
-    Kv,
-    Graphs,
-    Communication,
-    Transients,
-    Other,
-}
-
-impl Part {
-    pub const NAMED: [(Self, &str); 6] = [
-        (Self::Weights, "weights"),
-        (Self::Kv, "kv"),
-        (Self::Graphs, "graphs"),
-        (Self::Communication, "communication"),
-        (Self::Transients, "transients"),
-        (Self::Other, "other"),
-    ];
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Label {
@@ -87,8 +76,7 @@ enum Label {
 pub struct Rule {
     text: String,
     label: Label,
-    file: WildMatch,
-    function: Option<WildMatch>,
+    pattern: Pattern,
 }
 
 impl FromStr for Rule {
@@ -105,13 +93,7 @@ impl FromStr for Rule {
             let labels = [&Part::NAMED.map(|(_, name)| name)[..], &Family::ALL.map(Family::key)];
             return Err(format!("{label:?} in {text:?} is none of {}", labels.concat().join(", ")));
         };
-        // Titles have two colons in a row.
-        let (file, function) = match pattern.rsplit_once(':') {
-            Some((file, function)) if !file.ends_with(':') => (file, Some(function)),
-            _ => (pattern, None),
-        };
-        let (file, function) = (WildMatch::new(file), function.map(WildMatch::new));
-        Ok(Self { text: text.to_owned(), label, file, function })
+        Ok(Self { text: text.to_owned(), label, pattern: Pattern::new(pattern) })
     }
 }
 
@@ -129,57 +111,40 @@ impl From<Rule> for String {
     }
 }
 
-impl Rule {
-    /// FILE is the whole path, or any tail of it that starts at a folder or at the file's name.
-    fn matches(&self, stacks: &Stacks, frame: &RawFrame) -> bool {
-        let (path, function) = match frame {
-            RawFrame::Python { file, function, .. } => (&**file, &**function),
-            RawFrame::Native { module, .. } => (stacks.modules[*module].path.as_str(), ""),
-            _ => return false,
-        };
-        let mut tails = path.match_indices('/').map(|(at, _)| &path[at + 1..]);
-        self.function.as_ref().is_none_or(|wanted| wanted.matches(function))
-            && (self.file.matches(path) || tails.any(|tail| self.file.matches(tail)))
-    }
-}
-
 /// The user's rows, and then ours.
-pub(super) struct Table(Vec<Rule>);
+pub(super) struct Table {
+    pub engines: Rows<Family>,
+    pub parts: Rows<Part>,
+}
 
 impl Table {
     pub fn new(users: &[Rule]) -> Self {
         let ours = BUILT_IN.iter().filter_map(|text| text.parse().ok());
-        Self(users.iter().cloned().chain(ours).collect())
+        let (mut engines, mut parts) = (Vec::new(), Vec::new());
+        for Rule { label, pattern, .. } in users.iter().cloned().chain(ours) {
+            match label {
+                Label::Engine(family) => engines.push((pattern, family)),
+                Label::Part(part) => parts.push((pattern, part)),
+            }
+        }
+        Self { engines: engines.into_iter().collect(), parts: parts.into_iter().collect() }
+    }
+}
+
+/// What each stack allocates, for code outside this module.
+pub struct PartTable(Rows<Part>);
+
+impl PartTable {
+    pub fn new(users: &[Rule]) -> Self {
+        Self(Table::new(users).parts)
     }
 
-    fn engine(&self, matches: impl Fn(&Rule) -> bool) -> Option<Family> {
-        self.0.iter().find_map(|rule| match rule.label {
-            Label::Engine(family) if matches(rule) => Some(family),
-            _ => None,
-        })
-    }
-
-    pub fn engine_titled(&self, title: &str) -> Option<Family> {
-        self.engine(|rule| rule.function.is_none() && rule.file.matches(title))
-    }
-
-    pub fn engine_at(&self, stacks: &Stacks, stack: StackRef) -> Option<Family> {
-        let frames = &stacks.all[stack].frames;
-        self.engine(|rule| frames.iter().any(|frame| rule.matches(stacks, frame)))
-    }
-
-    pub fn part_at(&self, stacks: &Stacks, stack: StackRef) -> Part {
-        let frames = &stacks.all[stack].frames;
-        let matches = |rule: &Rule| frames.iter().any(|frame| rule.matches(stacks, frame));
-        let part = self.0.iter().find_map(|rule| match rule.label {
-            Label::Part(part) if matches(rule) => Some(part),
-            _ => None,
-        });
-        part.unwrap_or(Part::Other)
+    pub fn part_of(&mut self, stacks: &Stacks, stack: StackRef) -> Part {
+        self.0.at(stacks, stack).unwrap_or(Part::Other)
     }
 }
 
 #[test]
 fn every_built_in_row_is_a_rule() {
-    assert_eq!(Table::new(&[]).0.len(), BUILT_IN.len());
+    assert_eq!(BUILT_IN.iter().find_map(|text| text.parse::<Rule>().err()), None);
 }

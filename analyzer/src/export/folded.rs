@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::samples::{Measure, samples};
-use crate::render::{place, plain};
 use crate::report::Report;
+use crate::report::place;
+use crate::text::plain;
 use crate::units::Bytes;
 
 pub fn render(report: &Report, measure: Measure) -> String {
     let mut stacks = BTreeMap::<String, Bytes>::new();
     for sample in samples(report, measure) {
         let mut names: Vec<_> = sample.labels.into_iter().map(|(_, text)| text).collect();
-        names.extend(sample.origin.stack.iter().rev().map(place));
+        names.extend(sample.origin.frames().rev().map(place));
         // Readers take a last name that ends in a number for a second count.
         names.extend(sample.origin.stack.is_empty().then(|| "[no stack]".to_owned()));
         // The format has no escape for its separator.

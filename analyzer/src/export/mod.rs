@@ -1,4 +1,4 @@
-//! A run in the formats of tools that people already have. See `docs/exports.md`.
+//! A run in the formats of tools that people already have. See `docs/reference/exports.md`.
 
 pub mod folded;
 pub mod parquet;

@@ -9,7 +9,6 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
 
-use crate::render::label;
 use crate::report::{Frame, Report};
 use crate::units::Bytes;
 
@@ -66,7 +65,7 @@ fn test_devices(report: &Report) -> Result<Vec<u8>> {
 
 fn findings(report: &Report) -> Result<Vec<u8>> {
     Table::of(report, report.findings.iter(), |found| found.run)
-        .text("kind", |found| Some(label(found.kind)))
+        .text("kind", |found| Some(found.kind.name()))
         .text("reason", |found| Some(found.reason))
         .flag("fails", |found| found.fails)
         .bytes("bytes", |found| Some(found.bytes))

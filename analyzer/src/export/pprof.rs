@@ -9,8 +9,8 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::samples::{self, Measure};
-use crate::render::plain;
 use crate::report::{Frame, Report};
+use crate::text::plain;
 
 /// `shown` is the sample type that viewers open with.
 pub fn render(report: &Report, shown: Measure) -> Result<Vec<u8>> {

@@ -1,92 +1,131 @@
-//! When processes begin and end. A log does not say that its process was killed; others' logs do.
+//! When processes begin and end. A log does not say that its process was killed; other logs do.
 
 use std::time::Duration;
 
-use gputrace_format::{Census, Ending, Start, Time};
+use gputrace_format::{Census, Ending, Observation, Start};
 
-use super::ids::BlockId;
-use super::{Gap, Identity, Ledger, Process, ProcessId};
+use super::{Gap, Ledger, Manner, Notice, Process, ProcessId, View};
+use crate::run::{Identity, LogId};
 
 /// An exec that has not failed after this long has succeeded.
 const EXEC_TIME: Duration = Duration::from_millis(100);
 
 impl Ledger {
-    pub(super) fn begin_process(&mut self, start: Start) -> ProcessId {
-        let (first_seen, last_seen) = (self.now, self.now);
-        let mut process = Process { start, first_seen, last_seen, ..Process::default() };
-        let identity = process.identity();
-        process.kin.run_ended = self.ends.get(&process.root()).map(|_| self.now);
-        let before = self.by_identity.get(&identity).copied();
-        process.started_by = match before {
-            Some(before) => self.processes[before].started_by.clone(),
-            None => self.starter(&process),
-        };
-        before.inspect(|before| self.end_program(*before));
-        let id = self.processes.push(process);
-        self.by_identity.insert(identity, id);
-        self.living.insert(id);
-        id
-    }
-
-    pub(super) fn end_process(&mut self, id: ProcessId) {
-        self.end_program(id);
-        self.runner_ends(self.processes[id].identity());
-    }
-
-    pub(super) fn end_identity(&mut self, identity: Identity) {
-        if let Some(&id) = self.by_identity.get(&identity) {
-            self.end_program(id);
+    pub(super) fn begin_process(
+        &mut self,
+        log: LogId,
+        start: &Start,
+        view: &mut impl View,
+    ) -> ProcessId {
+        let mut process = Process::new(start.clone(), self.now);
+        process.parentage.run_ended = self.processes.end_of(process.root()).map(|_| self.now);
+        match self.processes.latest(process.identity()).map(|before| (before.id, before.started_by))
+        {
+            Some((before, started_by)) => {
+                process.started_by = started_by;
+                self.end_program(before, view);
+            }
+            None => process.started_by = self.scopes.starter(&self.processes, &process),
         }
-        self.runner_ends(identity);
+        self.add_process(process, Some(log))
     }
 
-    /// The card has the program's memory back, but for what others keep alive.
-    pub(super) fn end_program(&mut self, id: ProcessId) {
-        if !self.living.remove(&id) {
-            return;
+    pub(super) fn add_process(&mut self, process: Process, log: Option<LogId>) -> ProcessId {
+        self.blocks.add_process();
+        self.scopes.add_process();
+        self.processes.add(process, log)
+    }
+
+    pub(super) fn end_process(
+        &mut self,
+        id: ProcessId,
+        manner: Option<Manner>,
+        view: &mut impl View,
+    ) {
+        self.end_program(id, view);
+        self.end_identity(self.processes[id].identity(), manner);
+    }
+
+    fn end_identity(&mut self, identity: Identity, manner: Option<Manner>) {
+        self.edit_scopes(|scopes, cx| scopes.runner_ends(cx, identity));
+        self.processes.note_end(identity, manner, self.now);
+    }
+
+    /// The GPU has the program's memory back, but for what other processes keep alive.
+    pub(super) fn end_program(&mut self, id: ProcessId, view: &mut impl View) {
+        if self.processes[id].ended.is_none() {
+            self.edit_scopes(|scopes, cx| scopes.runner_is_ending(cx, id));
+            self.pass_on_ended_spans(view);
+            view.notice(self, &Notice::ProcessEnding(id));
+            self.processes.end(id, self.now);
+            self.edit_blocks(|blocks, cx| blocks.end_process(cx, id));
+            self.pass_on_changes(view);
         }
-        self.note_last_holdings(id);
-        self.note_fragments(id);
-        self.note_outliver(id);
-        self.note_possible_refusal(id);
-        self.note_snapshot(id);
-        self.processes[id].ended = Some(self.now);
-        for block in self.blocks_of(id) {
-            self.settle_if_unheld(block, id, self.processes[id].last_seen);
-        }
     }
 
-    pub(super) fn blocks_of(&self, id: ProcessId) -> Vec<BlockId> {
-        let mut blocks = self.processes[id].acquaintance.among(&self.blocks.all);
-        blocks.retain(|block| self.blocks.all[block].holders.contains(&id));
-        blocks
-    }
-
-    pub(super) fn census(&mut self, observer: ProcessId, census: &Census) {
+    pub(super) fn census(&mut self, observer: ProcessId, census: &Census, view: &mut impl View) {
         let (domain, own) = self.processes[observer].identity();
-        self.meet_heirs(domain, census);
-        for id in self.living.clone() {
-            let process = &mut self.processes[id];
+        self.meet_fork_holders(domain, census, view);
+        for id in self.processes.living_ids() {
+            let process = self.processes.edit(id);
             let key = process.start.key;
-            let is_apart = process.is_collector || process.kin.heir_of.is_some();
+            let is_apart = process.is_collector || process.parentage.fork_of.is_some();
             if process.start.domain != domain || key == own || is_apart {
                 continue;
             }
             if let Some(&living) = census.find(key) {
+                process.note_parent(living.parent, self.now);
                 match process.exec_began {
-                    Some(began) if census.began.since(began) > EXEC_TIME => self.end_program(id),
+                    Some(began) if census.began.since(began) > EXEC_TIME => {
+                        self.end_program(id, view)
+                    }
                     Some(_) => {}
                     None => process.last_seen = process.last_seen.max(census.began),
                 }
-                self.note_parent(id, living);
             } else if process.first_seen < census.began && process.last_seen < census.began {
-                self.end_process(id);
-                self.note_end((domain, key), None);
+                self.end_process(id, None, view);
             }
         }
     }
 
-    pub(super) fn end_log(&mut self, id: ProcessId, ending: Ending) {
+    pub(super) fn observation(
+        &mut self,
+        collector: ProcessId,
+        observation: &Observation,
+        view: &mut impl View,
+    ) {
+        self.processes.edit(collector).is_collector = true;
+        let domain = self.processes[collector].start.domain;
+        match *observation {
+            Observation::Cards { ref cards, simulated } => {
+                self.simulated |= simulated;
+                cards.iter().flatten().for_each(|card| self.devices.meet_card(card));
+            }
+            Observation::Sample { ref cards, .. } => {
+                cards.iter().for_each(|sample| self.devices.meet_sample(sample))
+            }
+            Observation::Ended { key, status } => {
+                if let Some(id) = self.processes.latest((domain, key)).map(|process| process.id) {
+                    self.end_program(id, view);
+                }
+                self.end_identity((domain, key), status.map(Manner::of));
+            }
+            Observation::CommandEnded(key) => {
+                self.processes.end_run(self.now, |process| process.descends_from((domain, key)))
+            }
+            // Each launcher of the run tells of the same loss.
+            Observation::Lost(loss) if self.gaps.iter().any(|it| it.1 == Gap::Lost(loss)) => {}
+            Observation::Lost(loss) => self.note_gap(collector, Gap::Lost(loss)),
+            Observation::Log(_) => {}
+            Observation::Finished => self.edit_scopes(|scopes, cx| {
+                scopes.end_sessions(cx, |runner| runner.identity.0 == domain)
+            }),
+        }
+        view.notice(self, &Notice::Observation { collector, observation });
+    }
+
+    pub(super) fn end_log(&mut self, log: LogId, ending: Ending, view: &mut impl View) {
+        let Some(id) = self.processes.close_log(log) else { return };
         let gap = match ending {
             Ending::Whole => None,
             Ending::Stopped { dropped, .. } => Some(Gap::Dropped(dropped)),
@@ -94,31 +133,16 @@ impl Ledger {
         };
         if let Some(gap) = gap {
             self.note_gap(id, gap);
-            self.processes[id].lost = true;
-            self.end_process(id);
+            self.processes.edit(id).lost = true;
+            self.end_program(id, view);
+            let identity = self.processes[id].identity();
+            self.edit_scopes(|scopes, cx| scopes.runner_ends(cx, identity));
+            self.pass_on_ended_spans(view);
         } else if self.processes[id].exec_began.is_some() {
-            self.end_program(id);
+            self.end_program(id, view);
         }
-        self.processes[id].definitions = Default::default();
         if self.processes[id].ended.is_some() {
-            self.processes[id].references = Default::default();
-            for block in
-                std::mem::take(&mut self.processes[id].acquaintance).among(&self.blocks.all)
-            {
-                if self.blocks.all[&block].settled && self.blocks.all[&block].facts.process == id {
-                    self.blocks.all.remove(&block);
-                }
-            }
+            self.blocks.forget_process(id);
         }
-    }
-
-    /// When that process's log broke off, if it did.
-    pub fn lost_at(&self, identity: Identity) -> Option<Time> {
-        let process = &self.processes[*self.by_identity.get(&identity)?];
-        process.ended.filter(|_| process.lost)
-    }
-
-    pub fn living(&self) -> impl Iterator<Item = (ProcessId, &Process)> {
-        self.living.iter().map(|id| (*id, &self.processes[*id]))
     }
 }

@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use gputrace_format::{CardSample, Domain, ProcessKey, Relation, heirs, procfs};
+use gputrace_format::{CardSample, Domain, ProcessKey, Relation, fork_holders, procfs};
 use rustix::io::Errno;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::ProcessRow;
-use super::cards::Cards;
-use crate::handle::Handle;
-use crate::ledger::holdings::by_device;
-use crate::ledger::{ProcessId, uuid_text};
+use crate::host::Handle;
+use crate::host::{Cards, uuid_text};
+use crate::ledger::{ProcessId, by_device};
 use crate::report::Builder;
 use crate::run::secrets::masked;
 use crate::units::Bytes;
@@ -102,19 +101,19 @@ pub fn targets(builder: &Builder, ids: &BTreeSet<ProcessId>) -> Vec<Target> {
                 boot_id: start.boot_id.clone(),
                 domain: start.domain,
                 start_ticks: start.key.start_ticks,
-                log_of: ledger.processes[process.kin.heir_of.unwrap_or(*id)].start.key,
+                log_of: ledger.processes[process.parentage.fork_of.unwrap_or(*id)].start.key,
             },
         }
     };
     let mut targets: Vec<_> = ids.iter().map(describe).collect();
     let owners = targets.iter().map(|target| target.proof.log_of).collect();
-    for heir in heirs::find(procfs::describe_machine().domain, &owners) {
-        let owner = targets.iter().find(|target| target.proof.log_of == heir.of).cloned();
+    for fork in fork_holders::find(procfs::describe_machine().domain, &owners) {
+        let owner = targets.iter().find(|target| target.proof.log_of == fork.of).cloned();
         if let Some(owner) =
-            owner.filter(|_| targets.iter().all(|target| target.pid != heir.key.pid))
+            owner.filter(|_| targets.iter().all(|target| target.pid != fork.key.pid))
         {
-            let proof = Proof { start_ticks: heir.key.start_ticks, ..owner.proof };
-            let (pid, name, devices) = (heir.key.pid, masked(&heir.name), BTreeMap::new());
+            let proof = Proof { start_ticks: fork.key.start_ticks, ..owner.proof };
+            let (pid, name, devices) = (fork.key.pid, masked(&fork.name), BTreeMap::new());
             targets.push(Target { pid, name, bytes: Bytes::ZERO, devices, proof, ..owner });
         }
     }
@@ -133,7 +132,7 @@ impl Target {
         }
         let key = ProcessKey { pid: self.pid, start_ticks: proof.start_ticks };
         let handle = Handle::open(key).ok_or(Outcome::Gone)?;
-        match heirs::logs_mapped_by(proof.domain, self.pid).contains(&proof.log_of) {
+        match fork_holders::logs_mapped_by(proof.domain, self.pid).contains(&proof.log_of) {
             true => Ok(handle),
             false if procfs::lives(key) => Err(Outcome::Unproven),
             false => Err(Outcome::Gone),
@@ -180,7 +179,10 @@ pub fn end(mut processes: Vec<Target>, grace: Duration) -> Reaping {
     let signalled =
         |target: &&Target| matches!(target.outcome, Outcome::Terminated | Outcome::Killed);
     let ended: Vec<_> = processes.iter().filter(signalled).collect();
-    let is_known = |target: &&Target| target.devices.keys().all(|uuid| before.contains_key(uuid));
+    let is_known = |target: &&Target| {
+        let can_tell = |sample: &CardSample| sample.has_figures() || lists(sample, target);
+        target.devices.keys().all(|uuid| before.get(uuid).is_some_and(can_tell))
+    };
     let memory_is_back = (!ended.is_empty() && !before.is_empty() && ended.iter().all(is_known))
         .then(|| {
             until(RETURN_TIME, || {
@@ -192,12 +194,13 @@ pub fn end(mut processes: Vec<Target>, grace: Duration) -> Reaping {
     Reaping { processes, memory_is_back, spared: Vec::new() }
 }
 
+fn lists(sample: &CardSample, target: &Target) -> bool {
+    let pids = [target.pid, target.proof.log_of.pid];
+    sample.holders.iter().flatten().any(|holder| pids.contains(&holder.pid))
+}
+
 /// Where NVML's pids are ours, their going shows it. In a container only the free memory can.
 fn is_back(ended: &[&Target], uuid: &str, before: &CardSample, now: &CardSample) -> bool {
-    let lists = |sample: &CardSample, target: &Target| {
-        let pids = [target.pid, target.proof.log_of.pid];
-        sample.holders.iter().flatten().any(|holder| pids.contains(&holder.pid))
-    };
     let unlisted = ended.iter().filter(|target| !lists(before, target));
     let expected: Bytes = unlisted.filter_map(|target| target.devices.get(uuid).copied()).sum();
     !ended.iter().any(|target| lists(now, target))

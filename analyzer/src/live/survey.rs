@@ -6,27 +6,33 @@ use std::collections::{BTreeMap, BTreeSet};
 use gputrace_format::{Holder, Relation, procfs};
 
 use super::view::Share;
-use super::{CardRow, ProcessRow, Role, SiteRow, View, Watcher, cards, leftovers};
-use crate::handle::key_of;
-use crate::ledger::holdings::{Holdings, by_device};
-use crate::ledger::{Library, Process, ProcessId, uuid_text};
-use crate::report::Builder;
+use super::{CardRow, ProcessRow, Role, SiteRow, View, Watcher, leftovers, visible};
+use crate::host::{key_of, uuid_text};
+use crate::ledger::{Holdings, by_device};
+use crate::ledger::{Library, Process, ProcessId};
+use crate::report::{Builder, Origin};
 use crate::run::secrets::masked;
 use crate::units::Bytes;
 
-const SITES: usize = 50;
+/// How many sites the JSON and `top` list.
+pub const SITES: usize = 50;
 
 impl Watcher {
-    /// Without `with_sites`, no symbol is looked up.
-    pub fn view(&self, with_sites: bool) -> View {
+    /// It lists at most that many sites, and has to look up their symbols.
+    pub fn view(&self, most_sites: usize) -> View {
         let cards: Vec<_> = self.samples.iter().map(|(card, _)| card.clone()).collect();
-        let builder = Builder::new(&self.ledger, &self.policies, &cards);
-        let is_here = |id: ProcessId| self.ledger.processes[id].start.domain == self.machine.domain;
-        let holdings = self.ledger.holdings(is_here);
-        let leftovers = leftovers::all(&self.ledger, &self.policies);
+        let builder = Builder::new(&self.analysis, &cards);
+        let is_here =
+            |id: ProcessId| self.analysis.ledger.processes[id].start.domain == self.machine.domain;
+        let holdings = self.analysis.ledger.holdings(is_here);
+        let leftovers = leftovers::all(&self.analysis);
         let mut rows = BTreeMap::new();
-        let traced =
-            self.ledger.living().filter(|(id, it)| is_here(*id) && leftovers::is_on_gpu(it));
+        let traced = self
+            .analysis
+            .ledger
+            .processes
+            .living()
+            .filter(|(id, it)| is_here(*id) && leftovers::is_on_gpu(&self.analysis.ledger, it));
         for (id, process) in traced.collect::<Vec<_>>() {
             let role = if leftovers.contains(&id) { Role::Leftover } else { Role::Working };
             rows.insert(
@@ -41,15 +47,20 @@ impl Watcher {
             }
         }
         for row in rows.values_mut() {
-            let runner = self.ledger.runner_of((self.machine.domain, key_of(row.pid)));
+            let runner =
+                self.analysis.ledger.scopes.runner_of((self.machine.domain, key_of(row.pid)));
             row.running = runner.and_then(|runner| Some(builder.owner_name(*runner.open.first()?)));
         }
+        let (sites, other_sites) = self.site_rows(&builder, &holdings, most_sites);
         View {
             run: self.directory.as_ref().map(|directory| directory.display().to_string()),
-            simulated: self.ledger.simulated,
+            simulated: self.analysis.ledger.simulated,
             devices: self.card_rows(&builder),
             processes: as_tree(rows),
-            sites: if with_sites { self.site_rows(&builder, &holdings) } else { Vec::new() },
+            sites,
+            growth: super::growth::rows(&builder, is_here),
+            other_sites,
+            gaps: self.analysis.ledger.gaps().len(),
             notes: self.notes(),
         }
     }
@@ -61,18 +72,24 @@ impl Watcher {
         role: Role,
         held: Option<&Holdings>,
     ) -> ProcessRow {
-        let contexts = process.tally.devices.iter().filter(|(_, tally)| tally.contexts > 0);
+        let contexts = builder.ledger.blocks[process.id]
+            .tally
+            .devices
+            .iter()
+            .filter(|(_, tally)| tally.contexts > 0);
         let devices = contexts
-            .map(|(device, _)| (*device, Bytes::ZERO))
+            .map(|(device, _)| (device, Bytes::ZERO))
             .chain(held.map(by_device).unwrap_or_default());
         let share = |bytes| Share { traced_bytes: Some(bytes), card_bytes: None };
-        let mut makers =
-            held.into_iter().flatten().map(|((maker, ..), _)| &self.ledger.processes[*maker]);
+        let mut makers = held
+            .into_iter()
+            .flatten()
+            .map(|((maker, ..), _)| &self.analysis.ledger.processes[*maker]);
         let starter = process.started_by.as_ref().filter(|by| !by.is_ambiguous);
         let row = row_of(process.start.key.pid, role);
         ProcessRow {
             started_by: starter.map(|by| builder.owner_name(by.span)),
-            is_orphan: self.ledger.parents_end(process).is_some()
+            is_orphan: self.analysis.ledger.processes.parents_end(process).is_some()
                 && process.root() != process.identity(),
             kept_for: makers.find(|maker| maker.ended.is_some()).map(|maker| maker.start.key.pid),
             devices: devices.map(|(device, bytes)| (builder.uuid(device), share(bytes))).collect(),
@@ -82,7 +99,7 @@ impl Watcher {
 
     /// Its living ancestors within the run, as far as they are still its ancestors.
     fn add_parents(&self, process: &Process, rows: &mut BTreeMap<u32, ProcessRow>) {
-        let mut line = process.line().map(|(_, key)| key).peekable();
+        let mut line = process.lineage().map(|(_, key)| key).peekable();
         while line.next().is_some_and(|key| key != process.start.root)
             && let Some(parent) = line.peek().filter(|parent| procfs::lives(**parent))
         {
@@ -92,20 +109,21 @@ impl Watcher {
 
     fn card_rows(&self, builder: &Builder) -> Vec<CardRow> {
         let known = builder.devices();
+        let selected = visible::selected(&self.samples).unwrap_or_default();
         let sampled = self.samples.iter().map(|(card, sample)| {
             let uuid = uuid_text(card.uuid, card.is_slice);
+            let known = known.iter().find(|it| it.uuid == uuid);
+            let figure = |bytes| sample.has_figures().then_some(Bytes(bytes));
             CardRow {
                 index: card.index,
                 name: card.name.clone(),
-                total_bytes: Bytes(sample.total),
-                traced_bytes: known
-                    .iter()
-                    .filter(|it| it.uuid == uuid)
-                    .map(|it| it.held_bytes)
-                    .sum(),
-                used_bytes: Some(Bytes(sample.used)),
-                free_bytes: Some(Bytes(sample.free)),
-                is_visible: cards::is_visible(card),
+                total_bytes: figure(sample.total)
+                    .or(known.map(|it| it.total_bytes))
+                    .unwrap_or_default(),
+                traced_bytes: known.map_or(Bytes::ZERO, |it| it.held_bytes),
+                used_bytes: figure(sample.used),
+                free_bytes: figure(sample.free),
+                is_visible: selected.contains(&card.uuid),
                 uuid,
             }
         });
@@ -132,35 +150,34 @@ impl Watcher {
         &self,
         builder: &Builder,
         holdings: &BTreeMap<ProcessId, Holdings>,
-    ) -> Vec<SiteRow> {
+        most: usize,
+    ) -> (Vec<SiteRow>, BTreeMap<String, Bytes>) {
         let mut sites = Vec::new();
         for (id, held) in holdings {
-            let process = &self.ledger.processes[*id];
+            let process = &self.analysis.ledger.processes[*id];
             let is_segment = |stack| {
-                process.tensors.are_visible()
-                    && self.ledger.stacks.all[stack].library == Some(Library::PyTorch)
+                builder.ledger.blocks[*id].tensors.are_visible()
+                    && self.analysis.ledger.stacks[stack].library == Some(Library::PyTorch)
             };
             let allocations = held
                 .iter()
                 .filter(|(_, it)| !is_segment(it.stack))
                 .map(|((_, on, _), it)| (it.bytes, *on, it.stack));
-            let tensors = process
-                .tensors
-                .tally
-                .sites
-                .iter()
-                .filter_map(|((_, on), it)| Some((it.held, (*on)?, it.stack)));
+            let tensors = builder.ledger.blocks[*id].tensors.tally.sites();
+            let tensors = tensors.filter_map(|(on, it)| Some((it.held, on?, it.stack)));
             sites.extend(allocations.chain(tensors).map(|site| (site, process.start.key.pid)));
         }
         sites.retain(|((bytes, ..), _)| *bytes != Bytes::ZERO);
         sites.sort_by_key(|site| Reverse(*site));
-        let describe = |((bytes, device, stack), pid)| SiteRow {
-            pid,
-            device: builder.uuid(device),
-            bytes,
-            site: builder.origin(stack).site,
+        let describe = |((bytes, device, stack), pid)| {
+            let Origin { site, distinct_site, .. } = builder.origin(stack);
+            SiteRow { pid, device: builder.uuid(device), bytes, site, distinct_site }
         };
-        sites.into_iter().take(SITES).map(describe).collect()
+        let mut others = BTreeMap::new();
+        for ((bytes, device, _), _) in sites.split_off(most.min(sites.len())) {
+            *others.entry(builder.uuid(device)).or_default() += bytes;
+        }
+        (sites.into_iter().map(describe).collect(), others)
     }
 
     fn notes(&self) -> Vec<String> {
@@ -173,9 +190,26 @@ impl Watcher {
         } else if self.is_partly_elsewhere() {
             notes.push("The run has processes of another machine, boot or container, which cannot be seen from here.".to_owned());
         }
+        if !self.analysis.ledger.gaps().is_empty() {
+            notes.push(
+                "The trace has gaps, so a process may hold more; `gputrace report` names them."
+                    .to_owned(),
+            );
+        }
         if let Err(cause) = &self.cards {
             notes
                 .push(format!("NVML could not be asked ({cause}), so only traced processes show."));
+        }
+        for (card, sample) in &self.samples {
+            if !sample.has_figures() {
+                notes.push(format!("NVML gives no memory figures for GPU {}, as on a GPU that shares the host's memory.", card.index));
+            }
+            if sample.holders.is_none() {
+                notes.push(format!(
+                    "NVML will not list the processes on GPU {}, so only traced ones show.",
+                    card.index
+                ));
+            }
         }
         notes
     }

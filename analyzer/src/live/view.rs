@@ -15,6 +15,13 @@ pub struct View {
     /// Each is followed by its descendants.
     pub processes: Vec<ProcessRow>,
     pub sites: Vec<SiteRow>,
+    /// The places that are growing in living processes, those that fail first.
+    pub growth: Vec<GrowthRow>,
+    /// What the sites that are not listed hold, by UUID.
+    #[serde(skip)]
+    pub other_sites: BTreeMap<String, Bytes>,
+    /// How many things the trace has missed.
+    pub gaps: usize,
     pub notes: Vec<String>,
 }
 
@@ -76,6 +83,25 @@ pub struct SiteRow {
     pub device: String,
     pub bytes: Bytes,
     pub site: Option<Frame>,
+    /// `site`, or its caller if `site` is in a helper that several lines call.
+    pub distinct_site: Option<Frame>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GrowthRow {
+    pub pid: u32,
+    /// `None` is pinned host memory.
+    pub device: Option<String>,
+    pub bytes: Bytes,
+    pub bytes_per_second: f64,
+    pub seconds_until_full: Option<f64>,
+    /// It would fail the run, if that ended now.
+    pub fails: bool,
+    pub site: Option<Frame>,
+    /// `site`, or its caller if `site` is in a helper that several lines call.
+    pub distinct_site: Option<Frame>,
+    /// As the report has it.
+    pub message: String,
 }
 
 impl Share {

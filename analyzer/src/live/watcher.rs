@@ -6,18 +6,14 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use gputrace_format::{Card, CardSample, Observation, Record, Start, Time, procfs};
 
-use super::cards::Cards;
-use crate::collector::{Ends, Members, Relations};
-use crate::handle::key_of;
-use crate::ledger::{Event, Ledger, LogId};
-use crate::rules::Policies;
-use crate::run::{Logs, load_policies};
+use crate::analysis::Analysis;
+use crate::host::{Cards, Ends, Members, Relations, key_of};
+use crate::run::{Event, LogId, Logs};
 
 pub struct Watcher {
     /// `None` where there is no run, and only the cards are watched.
     pub directory: Option<PathBuf>,
-    pub ledger: Ledger,
-    pub policies: Policies,
+    pub analysis: Analysis,
     pub cards: Result<Cards, String>,
     pub samples: Vec<(Card, CardSample)>,
     pub machine: Start,
@@ -25,6 +21,9 @@ pub struct Watcher {
     ends: Ends,
     members: Arc<Mutex<Members>>,
     relations: Relations,
+    processes_met: usize,
+    /// The ledger knows this process as one that watches.
+    is_in_ledger: bool,
 }
 
 impl Watcher {
@@ -33,8 +32,9 @@ impl Watcher {
         let directory = directory.map(std::path::absolute).transpose()?;
         let members = Arc::<Mutex<Members>>::default();
         let mut watcher = Self {
-            ledger: Ledger::default(),
-            policies: Policies::default(),
+            analysis: Analysis::default(),
+            processes_met: 0,
+            is_in_ledger: false,
             cards: Cards::open(),
             samples: Vec::new(),
             logs: directory
@@ -48,10 +48,8 @@ impl Watcher {
         };
         watcher.read()?;
         if let Some(directory) = &watcher.directory {
-            watcher.policies = load_policies(directory, &watcher.ledger)?;
+            watcher.analysis.reload_policies(directory)?;
         }
-        watcher.note(Record::Start(Box::new(watcher.machine.clone())));
-        watcher.note(Record::Observation(Observation::CommandEnded(watcher.machine.key)));
         watcher.look()?;
         Ok(watcher)
     }
@@ -60,7 +58,11 @@ impl Watcher {
     pub fn look(&mut self) -> Result<()> {
         let began = Time::now();
         self.read()?;
-        self.ends.watch_kin(&self.ledger);
+        if !std::mem::replace(&mut self.is_in_ledger, true) {
+            self.note(Record::Start(Box::new(self.machine.clone())));
+            self.note(Record::Observation(Observation::CommandEnded(self.machine.key)));
+        }
+        self.ends.watch_all(self.analysis.ledger.processes.new_relatives(&mut self.processes_met));
         self.ends.look(began, true).into_iter().for_each(|record| self.note(record));
         let cards = self.cards.iter();
         self.samples = cards.flat_map(|cards| cards.sample(|pid| self.relations.of(pid))).collect();
@@ -70,6 +72,7 @@ impl Watcher {
     pub fn is_partly_elsewhere(&self) -> bool {
         self.logs.iter().flat_map(Logs::other_boots).next().is_some()
             || self
+                .analysis
                 .ledger
                 .processes
                 .values()
@@ -79,17 +82,26 @@ impl Watcher {
     fn read(&mut self) -> Result<()> {
         let Some(logs) = &mut self.logs else { return Ok(()) };
         let here = self.machine.domain;
-        let writers = logs.discover(&mut self.ledger)?.into_iter().map(|(writer, _)| writer);
+        if self.analysis.wake(logs) {
+            (self.processes_met, self.is_in_ledger, self.ends) = (0, false, Ends::new(here));
+        }
+        let writers = logs
+            .discover(&mut |event| self.analysis.apply(event))?
+            .into_iter()
+            .map(|(writer, _)| writer);
         for (_, key) in writers.filter(|(domain, _)| *domain == here) {
             self.ends.watch(key);
             let _ = self.members.lock().map(|mut members| members.traced.insert(key));
         }
         let has_ended = |(domain, key)| domain == here && !procfs::lives(key);
-        logs.read_until(Time::now(), &mut self.ledger, |writer| !writer.is_some_and(has_ended));
+        logs.read_until(Time::now(), &mut |event| self.analysis.apply(event), |writer| {
+            !writer.is_some_and(has_ended)
+        });
+        logs.rest();
         Ok(())
     }
 
     fn note(&mut self, record: Record) {
-        self.ledger.apply(Event::Record(LogId::from(usize::MAX), Time::now(), record));
+        self.analysis.apply(Event::Records(LogId(usize::MAX), &[(Time::now(), record)]));
     }
 }

@@ -1,4 +1,5 @@
-//! A run in one file, with all that its report needs of the machine. See `docs/ci.md`.
+//! A run in one file, with all that its report needs of the machine.
+//! See `docs/reference/packed-runs.md`.
 //!
 //! The file is a header, which zstd skips as a frame of its own, and then a tar archive in one zstd
 //! frame with a checksum. Every release reads every earlier [`VERSION`].
@@ -14,7 +15,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use gputrace_format::run_directory::{LOG_EXTENSION, LogName, UNFINISHED_EXTENSION};
+use gputrace_format::run_directory::{
+    LOG_EXTENSION, LogName, PAST_EXTENSION, UNFINISHED_EXTENSION, part_of,
+};
 use gputrace_format::{Card, Time};
 use serde::{Deserialize, Serialize};
 
@@ -65,5 +68,9 @@ fn is_log(name: &str) -> bool {
 /// Whether a traced process or a collector wrote the file. Reports, and whatever else has been put
 /// in the folder, stay out of a pack.
 fn is_part(name: &str) -> bool {
-    is_log(name) || LogName::parse(name).is_some_and(|(_, ending)| ending != UNFINISHED_EXTENSION)
+    let is_past = name.rsplit_once('.').is_some_and(|(_, ending)| ending == PAST_EXTENSION);
+    is_log(name)
+        || is_past
+        || part_of(name).is_some()
+        || LogName::parse(name).is_some_and(|(_, ending)| ending != UNFINISHED_EXTENSION)
 }

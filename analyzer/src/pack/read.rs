@@ -125,7 +125,7 @@ impl fmt::Display for Refusal {
                 "has packed version {found}, and this gputrace reads up to version {VERSION}; upgrade gputrace"
             ),
             Self::Cut => write!(out, "is cut short; copy or download it again"),
-            Self::Damaged(cause) => write!(out, "is damaged: {}", crate::render::plain(cause)),
+            Self::Damaged(cause) => write!(out, "is damaged: {}", crate::text::plain(cause)),
             Self::TooLarge(limit) => {
                 write!(out, "unpacks to more than {limit}; if you trust it, raise {LIMIT_VARIABLE}")
             }

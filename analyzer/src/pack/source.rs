@@ -6,11 +6,12 @@ use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
 use super::{Manifest, limit, read};
-use crate::collector::nvml;
-use crate::ledger::Ledger;
+use crate::analysis::Analysis;
+use crate::host::nvml;
 use crate::report::Builder;
 use crate::report::symbols::Symbols;
-use crate::run::{Run, ensure_run};
+use crate::run::ensure_run;
+use crate::views::Extra;
 
 pub struct Source {
     given: PathBuf,
@@ -19,7 +20,7 @@ pub struct Source {
 
 /// A run that has been read, with what stands for its machine.
 pub struct Opened {
-    pub run: Run,
+    pub(super) analysis: Analysis,
     pub(super) cards: Vec<gputrace_format::Card>,
     pub(super) symbols: Symbols,
 }
@@ -43,29 +44,34 @@ impl Source {
     }
 
     /// One for each machine in it.
-    pub fn read(self, fresh: fn() -> Ledger) -> Result<Vec<Opened>> {
+    pub fn read(self, extra: Extra) -> Result<Vec<Opened>> {
         let Some((folder, manifest)) = self.unpacked else {
-            let open = |run: Run| {
-                let is_numbered = run.ledger.devices.values().all(|device| device.index.is_some());
+            let open = |analysis: Analysis| {
+                let is_numbered =
+                    analysis.ledger.devices.values().all(|device| device.index.is_some());
                 let cards = if is_numbered { Vec::new() } else { nvml::cards_here() };
-                Opened { run, cards, symbols: Symbols::default() }
+                Opened { analysis, cards, symbols: Symbols::default() }
             };
-            return Ok(Run::read_each(fresh, &self.given, None)?.into_iter().map(open).collect());
+            return Ok(Analysis::read_each(&self.given, None, extra)?
+                .into_iter()
+                .map(open)
+                .collect());
         };
-        let runs = Run::read_each(fresh, folder.path(), manifest.until).map_err(|cause| {
+        let runs = Analysis::read_each(folder.path(), manifest.until, extra).map_err(|cause| {
             let (ours, theirs) = (folder.path().to_string_lossy(), self.given.to_string_lossy());
             anyhow!(format!("{cause:#}").replace(&*ours, &theirs))
         })?;
         let symbols = || Symbols::new(manifest.symbols.clone());
-        let open = |run| Opened { run, cards: manifest.cards.clone(), symbols: symbols() };
+        let open =
+            |analysis| Opened { analysis, cards: manifest.cards.clone(), symbols: symbols() };
         Ok(runs.into_iter().map(open).collect())
     }
 }
 
 impl Opened {
     pub fn build<T>(self, with: impl FnOnce(&Builder) -> T) -> T {
-        let mut builder = Builder::new(&self.run.ledger, &self.run.policies, &self.cards);
-        builder.symbols = self.symbols;
+        let mut builder = Builder::new(&self.analysis, &self.cards);
+        builder.symbols = self.symbols.into();
         with(&builder)
     }
 }

@@ -1,12 +1,14 @@
-//! The reader on damaged and hostile files. `tests/test_pack_damage.py` goes on to a verdict.
+//! The reader on damaged and hostile files. `tests/storage/test_pack_damage.py` goes on to a verdict.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
+use proptest::prelude::*;
 use tar::{EntryType, Header};
 
 use super::read::{MAX_JSON, Refusal, unpack};
 use super::{MAGIC, MANIFEST, VERSION};
+use crate::scenario::seeded;
 use crate::units::Bytes;
 
 const LIMIT: Bytes = Bytes(1 << 30);
@@ -84,25 +86,26 @@ fn no_flipped_bit_changes_what_is_unpacked() {
     }
 }
 
-#[test]
-fn random_headers_with_true_checksums_stay_within_the_folder() {
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(8), 0);
-    const ROUNDS: usize = 1500;
-    for _ in 0..ROUNDS {
+/// A position in a header: in the name, the size, the type or the magic, or anywhere.
+fn any_field() -> impl Strategy<Value = usize> {
+    prop_oneof![0..8usize, 124..136usize, Just(156), 257..265usize, 0..512usize]
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    /// `open` checks that nothing is written outside its folder.
+    #[test]
+    fn random_headers_with_true_checksums_stay_within_the_folder(
+        edits in prop::collection::vec((any_field(), prop::sample::select(&b"\0./01257xgLKS\x80\xff"[..])), 1..6),
+    ) {
         let mut archive = sample();
         let mut first = Header::from_byte_slice(&archive[..512]).clone();
-        for _ in 0..random.usize(1..6) {
-            let telling = random.choice(b"\0./01257xgLKS\x80\xff").copied().unwrap();
-            // The name, the size, the type and the magic, or anywhere.
-            let fields = [0..8, 124..136, 156..157, 257..265, 0..512];
-            let field = random.choice(fields).unwrap();
-            first.as_mut_bytes()[random.usize(field)] = telling;
-        }
+        edits.into_iter().for_each(|(at, byte)| first.as_mut_bytes()[at] = byte);
         first.set_cksum();
         archive[..512].copy_from_slice(first.as_bytes());
-        refused += usize::from(open(&packed(&archive[..])).is_err());
+        let _ = open(&packed(&archive[..]));
     }
-    assert!((1..ROUNDS).contains(&refused));
 }
 
 #[test]

@@ -5,12 +5,13 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use gputrace_format::{Time, copy_log, procfs};
+use gputrace_format::run_directory::part_of;
+use gputrace_format::{Time, copy_log, copy_part, procfs};
 
 use super::{MAGIC, MANIFEST, Manifest, Opened, Source, VERSION, is_log, is_part};
-use crate::ledger::Ledger;
-use crate::run::{RUN_SETTINGS, secrets};
+use crate::run::{PartsLock, RUN_SETTINGS, secrets};
 use crate::units::Bytes;
+use crate::views::Extra;
 
 const LEVEL: i32 = 6;
 const BLOCK: u64 = 512;
@@ -24,27 +25,27 @@ impl Source {
         let mut encoder = zstd::Encoder::new(sink, LEVEL)?;
         encoder.include_checksum(true)?;
         let mut archive = Archive { sink: BufWriter::new(encoder), size: Bytes::ZERO };
-        archive.add_parts(self.directory())?;
+        archive.add_parts(self.directory(), with_source)?;
 
         // Read after the copy, so that it has every stack that the copy has.
-        let mut machines = self.read(Ledger::default)?;
-        let resolve = |all, it: &Opened| it.symbols.resolve(&it.run.ledger.stacks, all);
-        let mut symbols = machines.iter().fold(Default::default(), resolve);
-        let Opened { run, cards, .. } = machines.remove(0);
-        let mut settings = run.policies.named;
+        let machines = self.read(Extra::Nothing)?;
+        let Opened { analysis: run, cards, .. } = &machines[0];
+        let (mut settings, cards) = (run.policies.named.clone(), cards.clone());
         // A run that stored none would be judged by those of whoever opens the file.
-        settings.entry(RUN_SETTINGS.to_owned()).or_insert(run.policies.default);
+        settings.entry(RUN_SETTINGS.to_owned()).or_insert(run.policies.default.clone());
         for (name, settings) in &settings {
             archive.add_json(name, settings)?;
         }
 
+        let boot = procfs::describe_machine().boot_id;
+        let is_our_clock =
+            machines.len() == 1 && run.ledger.processes.values().all(|it| it.start.boot_id == boot);
+        let until = earlier.unwrap_or((is_our_clock && run.ledger.now > began).then_some(began));
+        let resolve = |all, machine: Opened| machine.build(|builder| builder.resolve(all));
+        let mut symbols = machines.into_iter().fold(Default::default(), resolve);
         if !with_source {
             symbols.sources.clear();
         }
-        let boot = procfs::describe_machine().boot_id;
-        let is_our_clock =
-            machines.is_empty() && run.ledger.processes.values().all(|it| it.start.boot_id == boot);
-        let until = earlier.unwrap_or((is_our_clock && run.ledger.now > began).then_some(began));
         let gputrace = env!("CARGO_PKG_VERSION").to_owned();
         archive.add_json(MANIFEST, &Manifest { gputrace, until, cards, symbols })?;
 
@@ -61,20 +62,34 @@ struct Archive<W> {
 }
 
 impl<W: Write> Archive<W> {
-    fn add_parts(&mut self, directory: &Path) -> Result<()> {
-        let entries = std::fs::read_dir(directory)?.flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> =
-            names.filter(|name| is_part(name) && directory.join(name).is_file()).collect();
-        // Logs go last, so that they define whatever another file refers to.
-        names.sort_by_key(|name| (is_log(name), name.clone()));
+    fn add_parts(&mut self, directory: &Path, with_source: bool) -> Result<()> {
+        let _locks = PartsLock::share_each_boots(directory);
+        let list = |is_later: bool| -> Result<Vec<String>> {
+            let entries = std::fs::read_dir(directory)?.flatten();
+            let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+            let names = names.filter(|name| is_part(name) && part_of(name).is_some() == is_later);
+            let mut names: Vec<_> = names.filter(|name| directory.join(name).is_file()).collect();
+            // Logs go last, so that they define whatever another file refers to.
+            names.sort_by_key(|name| (is_log(name), name.clone()));
+            Ok(names)
+        };
+        self.add_files(directory, list(false)?, with_source)?;
+        // A log's later parts are listed only now, so that they have all that its header has told of.
+        self.add_files(directory, list(true)?, with_source)
+    }
+
+    fn add_files(&mut self, directory: &Path, names: Vec<String>, with_source: bool) -> Result<()> {
+        let edit = |record: &mut gputrace_format::Record| {
+            secrets::mask(record) || (!with_source && secrets::drop_source(record))
+        };
         for name in names {
             let path = directory.join(&name);
             let file =
                 File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
             let (length, file) = (file.metadata()?.len(), BufReader::new(file));
             self.add(&name, length, |sink| match is_log(&name) {
-                true => copy_log(file, length, sink, secrets::mask),
+                true => copy_log(file, length, sink, edit),
+                false if part_of(&name).is_some() => copy_part(file, length, sink, edit),
                 false => io::copy(&mut file.chain(io::repeat(0)).take(length), sink).map(drop),
             })?;
         }

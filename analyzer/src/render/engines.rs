@@ -23,7 +23,7 @@ pub fn breakdown(report: &Report, engine: &Engine) -> Vec<String> {
 /// The advice first, then the table and the sums behind it.
 pub fn budget(budget: &Budget) -> Vec<String> {
     let mut lines = vec![format!("{}: {}", budget.engine, budget.advice), String::new()];
-    lines.push(format!("  {:<8}{:>11}{:>12}", "setting", "KV pool", "slack"));
+    lines.push(format!("  {:<8}{:>11}{:>12}", "setting", "KV cache", "slack"));
     for row in &budget.table {
         let is = |fraction: Option<f64>| fraction == Some(row.fraction);
         let own =
@@ -55,6 +55,7 @@ fn source(source: Source) -> &'static str {
         Source::Given => "as given",
         Source::CommandLine | Source::Message => "as it ran",
         Source::Pool => "as it ran, by its pool's size",
+        Source::Refusal => "it refused at this or less",
         Source::Default => "assumed",
         Source::Recommended => "recommended",
     }

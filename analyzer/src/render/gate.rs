@@ -1,26 +1,25 @@
 //! What a test fails with.
 
 use super::text;
-use crate::report::Finding;
+use crate::report::{Finding, places};
 use crate::units::{Bytes, count};
 
 /// With pytest's heading and section around it, a failure stays within 25 lines.
-const MAX_LINES: usize = 20;
+const MAX_LINES: usize = 19;
 
-pub fn render(failing: &[Finding], simulated: bool) -> String {
-    let mut lines = Vec::new();
-    for (index, finding) in failing.iter().enumerate() {
-        let block = text::finding(finding, 2);
+pub fn render(findings: &[Finding], simulated: bool) -> String {
+    let (places, mut lines) = (places::of(findings, |_| true), Vec::new());
+    for (index, place) in places.iter().enumerate() {
+        let block = text::entry(place, findings, 2);
         if index > 0 && lines.len() + block.len() > MAX_LINES {
-            let rest: Bytes = failing[index..].iter().map(|finding| finding.bytes).sum();
-            lines.push(format!(
-                "and {rest} at {}; see the report",
-                count(failing.len() - index, "more site")
-            ));
+            let rest: Bytes = places[index..].iter().map(|place| place.bytes).sum();
+            let more = count(places.len() - index, "more place");
+            lines.push(format!("and {rest} at {more}; see the report"));
             break;
         }
         lines.extend(block);
     }
+    lines.extend(text::pointer(places.iter().map(|place| place.reason)));
     lines.extend(simulated.then(|| "(on the simulated driver)".to_owned()));
     lines.join("\n")
 }

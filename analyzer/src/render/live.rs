@@ -1,16 +1,17 @@
 //! Who holds memory now, and what was ended, for a terminal.
 
-use super::plain;
+use super::{place, plain};
 use crate::live::reap::{Outcome, Reaping};
 use crate::live::{CardRow, ProcessRow, Role, View};
 use crate::units::{Bytes, count};
 
-pub const COLUMNS: [&str; 6] = ["PID", "PROCESS", "GPU", "TRACED", "ON CARD", "WHOSE"];
+pub const COLUMNS: [&str; 6] = ["PID", "PROCESS", "GPU", "TRACED", "BY NVML", "WHOSE"];
 
 pub fn card(card: &CardRow) -> String {
     let CardRow { index, name, total_bytes: total, traced_bytes: traced, .. } = card;
     let figures = match card.used_bytes.zip(card.free_bytes) {
         Some((used, free)) => format!("{used} used, {free} free of {total}; this run has {traced}"),
+        None if *total == Bytes::ZERO => format!("this run has {traced}"),
         None => format!("this run has {traced} of {total}"),
     };
     plain(&format!("GPU {index}  {name}: {figures}"))
@@ -58,6 +59,20 @@ pub fn rows(view: &View) -> Vec<[String; 6]> {
     lines
 }
 
+/// Two lines for each growing place, and whether it fails.
+pub fn growth(view: &View) -> impl Iterator<Item = (String, bool)> {
+    view.growth.iter().flat_map(|row| {
+        let label = if row.fails { "GROWTH" } else { "growth" };
+        let at = row.distinct_site.as_ref().map(|site| format!(", allocated at {}", place(site)));
+        let rate = Bytes((row.bytes_per_second * 60.0) as u64);
+        let lines = [
+            format!("{label}  {}", row.message),
+            format!("        {rate} a minute in pid {}{}", row.pid, at.unwrap_or_default()),
+        ];
+        lines.map(|line| (plain(&line), row.fails))
+    })
+}
+
 pub fn tree(view: &View) -> String {
     let mut lines: Vec<_> = view.devices.iter().map(card).collect();
     lines.extend((!lines.is_empty()).then(String::new));
@@ -74,6 +89,8 @@ pub fn tree(view: &View) -> String {
             lines.push(line.trim_end().to_owned());
         }
     }
+    lines.extend((!view.growth.is_empty()).then(String::new));
+    lines.extend(growth(view).map(|(line, _)| line));
     lines.extend(view.simulated.then(|| "(on the simulated driver)".to_owned()));
     lines.extend(view.notes.iter().map(|note| plain(&format!("note: {note}"))));
     lines.join("\n") + "\n"
@@ -124,7 +141,7 @@ pub fn reaping(reaping: &Reaping) -> String {
         ((0, _), (ended, bytes)) => {
             let memory = match reaping.memory_is_back {
                 Some(true) => "is back",
-                Some(false) => "is NOT back on the card yet",
+                Some(false) => "is NOT back on the GPU yet",
                 None => "should be back; NVML could not confirm it",
             };
             format!("Ended {}; {bytes} {memory}.", count(ended, "process"))

@@ -5,7 +5,7 @@ use crate::report::{Device, Test};
 use crate::units::Bytes;
 
 const COLUMNS: [&str; 7] =
-    ["allocated", "card used", "card free", "card total", "tensors", "reserved", "cache free"];
+    ["allocated", "GPU used", "GPU free", "GPU total", "tensors", "reserved", "cache free"];
 const WITHOUT_PYTORCH: usize = 4;
 
 pub fn render(test: &Test, devices: &[Device]) -> String {

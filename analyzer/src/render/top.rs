@@ -14,6 +14,7 @@ use crate::live::View;
 
 /// No terminal is wider than this many samples.
 const SAMPLES: usize = 1000;
+const GROWING_PLACES: usize = 3;
 
 #[derive(Default)]
 pub struct Screen {
@@ -39,11 +40,13 @@ impl Screen {
         let rows = [
             Length(1),
             Length(each * cards),
+            Length(growth_height(view)),
             Fill(3),
             Fill(2),
             Length(view.notes.len() as u16 + 1),
         ];
-        let [title, timeline, processes, sites, help] = Layout::vertical(rows).areas(frame.area());
+        let [title, timeline, growth, processes, sites, help] =
+            Layout::vertical(rows).areas(frame.area());
         let simulated = if view.simulated { " (simulated GPU)" } else { "" };
         let paused = if self.is_paused { " PAUSED" } else { "" };
         let run = plain(view.run.as_deref().unwrap_or("no run"));
@@ -59,6 +62,7 @@ impl Screen {
                 strip.data(samples).max(card.total_bytes.0).direction(RenderDirection::RightToLeft);
             frame.render_widget(strip.style(Color::Cyan), *area);
         }
+        draw_growth(frame, view, growth);
         self.draw_processes(frame, view, processes);
         draw_sites(frame, view, sites);
         let keys = "q quit   space pause   up/down scroll".to_owned();
@@ -79,9 +83,20 @@ impl Screen {
     }
 }
 
+fn growth_height(view: &View) -> u16 {
+    if view.growth.is_empty() { 0 } else { 1 + 2 * view.growth.len().min(GROWING_PLACES) as u16 }
+}
+
+fn draw_growth(frame: &mut Frame, view: &View, area: Rect) {
+    let line = |(text, fails)| if fails { Line::from(text).red() } else { Line::from(text) };
+    let lines: Vec<_> = live::growth(view).map(line).collect();
+    let block = Block::new().borders(Borders::TOP).title("Growing");
+    frame.render_widget(Paragraph::new(lines).block(block), area);
+}
+
 fn draw_sites(frame: &mut Frame, view: &View, area: Rect) {
     let rows = view.sites.iter().map(|site| {
-        let line = site.site.as_ref().map_or("no stack".to_owned(), place);
+        let line = site.distinct_site.as_ref().map_or("no stack".to_owned(), place);
         row(
             [site.pid.to_string(), view.label(&site.device), site.bytes.to_string(), plain(&line)],
             &[0, 2],
@@ -89,7 +104,7 @@ fn draw_sites(frame: &mut Frame, view: &View, area: Rect) {
     });
     let header = row(["PID", "ON", "HELD", "SITE"].map(Into::into), &[0, 2]);
     let widths = [Length(7), Length(6), Length(11), Fill(1)];
-    frame.render_widget(table("Top sites", header, Table::new(rows, widths)), area);
+    frame.render_widget(table("Top lines", header, Table::new(rows, widths)), area);
 }
 
 fn row<const N: usize>(cells: [String; N], numbers: &[usize]) -> Row<'static> {

@@ -3,8 +3,10 @@
 use gputrace_format::{Card, Time};
 
 use super::{Balance, Builder, CardUse, Device, TestDevice, TorchUse};
-use crate::ledger::{self, DeviceId, Figures, Ledger, Span, Torch, uuid_text};
+use crate::host::uuid_text;
+use crate::ledger::{self, DeviceId, Figures, Ledger, Span, Torch};
 use crate::units::Bytes;
+use crate::views::samples;
 
 /// Without NVML's word: the number in `CUDA_VISIBLE_DEVICES`, or the order on the bus.
 pub fn index_of(ledger: &Ledger, here: &[Card], device: &ledger::Device) -> u32 {
@@ -16,7 +18,7 @@ pub fn index_of(ledger: &Ledger, here: &[Card], device: &ledger::Device) -> u32 
     device.index.or(listed).or(device.visible_as).unwrap_or(before.count() as u32)
 }
 
-fn balance(balance: &ledger::Balance) -> Balance {
+fn balance(balance: &samples::Balance) -> Balance {
     Balance {
         used_bytes: balance.used,
         free_bytes: balance.free,
@@ -29,7 +31,7 @@ fn balance(balance: &ledger::Balance) -> Balance {
     }
 }
 
-fn card_use(balance: ledger::Balance) -> CardUse {
+fn card_use(balance: samples::Balance) -> CardUse {
     CardUse { used_bytes: balance.used, free_bytes: balance.free, total_bytes: balance.total }
 }
 
@@ -43,9 +45,9 @@ pub fn torch_use(Torch { allocated, reserved }: Torch, peak: Torch) -> Option<To
 }
 
 /// A peak can fall between two samples, so the fullest sample is topped up to the exact one.
-fn at_peak(sample: ledger::Balance, peak: Bytes) -> CardUse {
+fn at_peak(sample: samples::Balance, peak: Bytes) -> CardUse {
     let more = (peak - sample.traced).min(sample.free);
-    card_use(ledger::Balance { used: sample.used + more, free: sample.free - more, ..sample })
+    card_use(samples::Balance { used: sample.used + more, free: sample.free - more, ..sample })
 }
 
 impl Builder<'_> {
@@ -71,39 +73,53 @@ impl Builder<'_> {
     pub fn devices(&self) -> Vec<Device> {
         let describe = |id: DeviceId| {
             let device = &self.ledger.devices[id];
-            let samples = || {
-                self.ledger
-                    .watch
-                    .balances
-                    .get(&id)
-                    .into_iter()
-                    .flatten()
-                    .map(|(_, balance)| balance)
-            };
+            let balances = self.views.samples.balances.get(&id).map_or(&[][..], Vec::as_slice);
             Device {
                 run: 0,
                 uuid: self.uuid(id),
                 index: index_of(self.ledger, self.cards_here, device),
                 name: device.name.clone(),
                 total_bytes: device.total,
-                peak_bytes: device.peak,
-                held_bytes: device.held,
-                fullest: samples().max_by_key(|sample| sample.used).map(balance),
-                last: samples().next_back().map(balance),
+                peak_bytes: self.ledger.blocks.card(id).peak,
+                held_bytes: self.ledger.blocks.card(id).held,
+                fullest: samples::Balance::fullest(balances).as_ref().map(balance),
+                last: balances.last().map(|(_, last)| balance(last)),
             }
         };
         self.cards_in_order().into_iter().map(describe).collect()
     }
 
+    /// What NVML would not tell of the cards that the run used.
+    pub(super) fn card_notes(&self) -> Vec<String> {
+        let samples = &self.views.samples;
+        let is_used = |id: &DeviceId| {
+            self.ledger
+                .processes
+                .iter()
+                .any(|(it, _)| self.ledger.blocks[it].tally.devices.get(*id).is_some())
+        };
+        let mut notes = Vec::new();
+        for id in self.cards_in_order().into_iter().filter(is_used) {
+            let card = self.label(id);
+            if samples.without_figures.contains(&id) {
+                notes.push(format!("NVML gave no memory figures for {card}, as on a GPU that shares the host's memory, so its used and free memory were not sampled."));
+            }
+            if samples.without_holders.contains(&id) {
+                notes.push(format!("NVML would not list the processes on {card}, so untraced processes would not show there."));
+            }
+        }
+        notes
+    }
+
     pub(super) fn test_devices(&self, span: &Span) -> Vec<TestDevice> {
-        let (watch, ended) = (&self.ledger.watch, span.ended.unwrap_or(self.ledger.now));
+        let (samples, ended) = (&self.views.samples, span.ended.unwrap_or(self.ledger.now));
         let describe = |id: DeviceId| {
-            let device = &self.ledger.devices[id];
-            let figures = span.figures.get(&id).copied().unwrap_or_default();
+            let device = self.ledger.blocks.card(id);
+            let figures = span.figures.get(id).copied().unwrap_or_default();
             let Figures { before, peak, after, resident_peak, .. } = figures;
             let torch = |now| torch_use(now, figures.torch_peak);
             // A dead collector's last sample says nothing of later tests.
-            let at = |time: Time| watch.balance_at(id, time).filter(|_| watch.is_fresh(time));
+            let at = |time: Time| samples.balance_at(id, time).filter(|_| samples.is_fresh(time));
             TestDevice {
                 device: self.uuid(id),
                 before_bytes: before,
@@ -111,7 +127,7 @@ impl Builder<'_> {
                 after_bytes: if span.ended.is_some() { after } else { device.held },
                 card_before: at(span.began).map(card_use),
                 card_peak: at(ended)
-                    .and(watch.fullest_within(id, span.began, ended))
+                    .and(samples.fullest_within(id, span.began, ended))
                     .map(|sample| at_peak(sample, resident_peak)),
                 card_after: at(ended).map(card_use),
                 pytorch_before: torch(figures.torch_before),

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Builder, Report, Verdict};
+use crate::ledger::Manner;
 use crate::settings::node;
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
@@ -21,6 +22,17 @@ pub struct RunPart {
     /// The numbers that a launcher gave this node, from 0, and how many nodes it started.
     pub nodes: BTreeSet<u32>,
     pub node_count: Option<u32>,
+    /// How the command ended. Both are null where that is not known.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+impl RunPart {
+    /// How the command ended, unless it succeeded or that is not known.
+    pub fn failure(&self) -> Option<String> {
+        let code = self.exit_code.filter(|code| *code != 0).map(|code| Manner::Exit(Some(code)));
+        code.or(self.signal.map(Manner::Signal)).map(super::orphans::manner)
+    }
 }
 
 impl Builder<'_> {
@@ -32,6 +44,11 @@ impl Builder<'_> {
         let node_count = nodes.iter().map(|(_, all)| *all).max();
         let ours = nodes.iter().filter(|(_, all)| Some(*all) == node_count);
         let Start { domain, key, born, boot_unix_nanos, host, .. } = &first.start;
+        let (exit_code, signal) = match self.views.command.ending(self.ledger) {
+            Some((_, Manner::Exit(code))) => (code, None),
+            Some((_, Manner::Signal(signal))) => (None, Some(signal)),
+            None => (None, None),
+        };
         RunPart {
             id: format!("{:08x}-{}-{:x}", domain.0, key.pid, born.0),
             host: host.clone(),
@@ -39,6 +56,8 @@ impl Builder<'_> {
             seconds: self.ledger.now.since(first.first_seen).as_secs_f64(),
             nodes: ours.map(|(node, _)| *node).collect(),
             node_count,
+            exit_code,
+            signal,
         }
     }
 }
@@ -57,8 +76,13 @@ impl Report {
         let mut merged = distinct.into_iter().reduce(Self::merge)?;
         if merged.has_several_hosts() {
             for finding in &mut merged.findings {
-                finding.details.insert(0, format!("on {}", merged.runs[finding.run].host));
+                let host = &merged.runs[finding.run].host;
+                finding.details.insert(0, format!("on {host}"));
+                finding.clues.host = Some(host.clone());
             }
+        }
+        if merged.runs.len() > 1 {
+            merged.find_places();
         }
         Some(merged)
     }
@@ -69,6 +93,7 @@ impl Report {
         other.tests.iter_mut().for_each(|test| test.run = run);
         other.findings.iter_mut().for_each(|finding| finding.run = run);
         other.engines.iter_mut().for_each(|engine| engine.run = run);
+        other.schedules.iter_mut().for_each(|schedule| schedule.run = run);
         for mut device in other.devices {
             device.run = run;
             match self.devices.iter_mut().find(|known| known.uuid == device.uuid) {
@@ -81,10 +106,12 @@ impl Report {
         self.processes.extend(other.processes);
         self.tests.extend(other.tests);
         self.engines.extend(other.engines);
+        self.schedules.extend(other.schedules);
         self.timeline.merge(other.timeline);
         self.findings.extend(other.findings);
         other.notes.retain(|note| !self.notes.contains(note));
         self.notes.extend(other.notes);
+        self.losses.extend(other.losses);
         self.rank_findings();
         self
     }

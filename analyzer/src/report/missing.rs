@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Builder, Report};
-use crate::ledger::Ledger;
-use crate::rules::{self, Policies};
+use crate::analysis::Analysis;
+use crate::rules::Blind;
 
 /// As many numbers of nodes as a sentence spells out.
 const NAMED: usize = 8;
@@ -39,11 +39,14 @@ impl Report {
             }
             _ => {}
         }
-        let (ledger, policies) = (Ledger::default(), Policies::default());
-        let builder = Builder::new(&ledger, &policies, &[]);
-        let fix = "name every node's run; to judge fewer, say how many with --nodes";
-        let blind = |what| rules::blind(format!("A node is missing from the report: {what}."), fix);
-        self.findings.extend(known.into_iter().map(|what| builder.finding(&blind(what))));
+        if known.is_empty() {
+            return;
+        }
+        let nothing = Analysis::default();
+        let builder = Builder::new(&nothing, &[]);
+        let missing = known.into_iter().map(|which| Blind::MissingNode(which).finding());
+        self.findings.extend(missing.map(|found| builder.finding(&found)));
         self.rank_findings();
+        self.find_places();
     }
 }

@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use signal_hook::low_level::signal_name;
 
+use super::places::Phrase;
 use super::wording::Words;
 use super::{Ancestor, Builder, Kind};
-use crate::ledger::kin::{End, Manner};
 use crate::ledger::{DeviceId, Process, ProcessId};
+use crate::ledger::{End, Manner};
 use crate::rules::{Finding, Reason};
 use crate::units::Bytes;
 
@@ -48,8 +49,8 @@ fn named(process: &Process) -> Ancestor {
 }
 
 fn holder(found: &Finding) -> Option<ProcessId> {
-    let holders = found.holders.iter();
-    holders.max_by_key(|(id, bytes)| (Some(**id) == found.process, **bytes)).map(|(id, _)| *id)
+    let holders = found.holders().into_iter();
+    holders.max_by_key(|(id, bytes)| (Some(*id) == found.process, *bytes)).map(|(id, _)| id)
 }
 
 impl Builder<'_> {
@@ -64,7 +65,7 @@ impl Builder<'_> {
                 .map(|(device, bytes)| Held { device: self.uuid(device), bytes })
                 .collect(),
             chain: chain(process),
-            parent_end: self.ledger.parents_end(process).map(|end| ParentEnd {
+            parent_end: self.ledger.processes.parents_end(process).map(|end| ParentEnd {
                 seconds: self.seconds(end.at),
                 is_exact: end.is_exact,
                 exit_code: if let Some(Manner::Exit(code)) = end.manner { code } else { None },
@@ -74,7 +75,7 @@ impl Builder<'_> {
                     None
                 },
             }),
-            adopted_by: process.kin.adopted.map(|(_, pid)| pid),
+            adopted_by: process.parentage.adopted.map(|(_, pid)| pid),
             kept_for: found
                 .process
                 .filter(|maker| *maker != id)
@@ -86,14 +87,15 @@ impl Builder<'_> {
     fn held_by(&self, id: ProcessId, found: &Finding) -> Vec<(DeviceId, Bytes)> {
         let process = &self.ledger.processes[id];
         let mut held = BTreeMap::<_, Bytes>::new();
-        let makers = [Some(id), process.kin.heir_of].into_iter().flatten();
-        for (device, tally) in makers.flat_map(|maker| &self.ledger.processes[maker].tally.devices)
+        let makers = [Some(id), process.parentage.fork_of].into_iter().flatten();
+        for (device, tally) in
+            makers.flat_map(|maker| self.ledger.blocks[maker].tally.devices.iter())
         {
-            *held.entry(*device).or_default() += tally.held + tally.cached;
+            *held.entry(device).or_default() += tally.held + tally.cached;
         }
         if let Some(device) = found.device {
             let sum = held.entry(device).or_default();
-            let is_opened = found.process != Some(id) && process.kin.heir_of.is_none();
+            let is_opened = found.process != Some(id) && process.parentage.fork_of.is_none();
             *sum = if is_opened { *sum + found.bytes } else { found.bytes.max(*sum) };
         }
         held.into_iter().filter(|(_, bytes)| *bytes != Bytes::ZERO).collect()
@@ -114,23 +116,27 @@ pub fn words(builder: &Builder, found: &Finding) -> Words {
     let what = format!("{} on {device}", found.bytes);
     let owner = found.span.map(|span| builder.owner_name(span));
     if found.reason == Reason::Undecided {
-        let message =
-            format!("{process} held {what} as the run ended, and nothing saw whether it let go.");
-        let fix =
-            "run it under `gputrace run`, which sees the wait out; `gputrace ps` shows if it lives";
-        return Words { message, details: Vec::new(), fix: Some(fix.to_owned()) };
+        let message = format!(
+            "{process} held {what} as the run ended, and gputrace did not see whether that was freed."
+        );
+        let fix = "run it under `gputrace run`, which waits to see whether the memory is freed; `gputrace ps` shows whether the process lives";
+        let phrase = Phrase::new(
+            " was held as the run ended by a process of",
+            ", and gputrace did not see whether that was freed",
+        );
+        let processes = vec![(Some(process.start.key.pid), format!("held by {process}"))];
+        return Words { phrase: Some(phrase), processes, ..Words::brief(message, fix) };
     }
-    let message = match owner {
-        Some(owner) if !found.outlived_run => {
-            format!("{what}, left by {owner} in a process whose parent is gone.")
-        }
-        Some(owner) => format!("{what}, held after the run by a process that {owner} started."),
-        None => format!("{what}, held after the run by a process that it started."),
+    let phrase = match found.leftovers() {
+        Some(_) => Phrase::new(", left by", " in a process whose parent is gone"),
+        None => Phrase::new(", held after the run by a process that", " started"),
     };
-    let adopter = process.kin.adopted.map(|(_, pid)| format!(", now under pid {pid}"));
-    let mut details = vec![format!("held by {process}{}", adopter.unwrap_or_default())];
+    let message = phrase.with(&what, owner.as_deref().unwrap_or("this run"));
+    let adopter = process.parentage.adopted.map(|(_, pid)| format!(", adopted by pid {pid}"));
+    let held_by = format!("held by {process}{}", adopter.unwrap_or_default());
+    let mut details = Vec::new();
     if let Some(maker) = found.process.filter(|maker| *maker != id) {
-        let how = match process.kin.heir_of {
+        let how = match process.parentage.fork_of {
             Some(_) => "through the descriptors that it inherited",
             None => "which shared it",
         };
@@ -142,25 +148,28 @@ pub fn words(builder: &Builder, found: &Finding) -> Words {
         details.push(format!("in all it holds {}", each.collect::<Vec<_>>().join(", ")));
     }
     let starters = chain(process).into_iter().map(|it| format!("{} ({})", it.name, it.pid));
-    details.push(format!("started by {}", starters.collect::<Vec<_>>().join(" < ")));
-    details.extend(ledger.parents_end(process).map(|end| ending(builder, end)));
+    details.push(format!("started by {}", starters.collect::<Vec<_>>().join(", a child of ")));
+    details.extend(ledger.processes.parents_end(process).map(|end| ending(builder, end)));
     let fix =
         "have its parent stop it and wait for it before ending; `gputrace reap --yes` ends it now";
-    Words { message, details, fix: Some(fix.to_owned()) }
+    let processes = vec![(Some(process.start.key.pid), held_by)];
+    Words { phrase: Some(phrase), processes, ..Words::new(message, details, Some(fix.to_owned())) }
+}
+
+/// How a process ended, to follow its name.
+pub(super) fn manner(manner: Manner) -> String {
+    match manner {
+        Manner::Exit(Some(code)) => format!("exited with code {code}"),
+        Manner::Exit(None) => "exited".to_owned(),
+        Manner::Signal(signal) => {
+            let name = signal_name(signal).map_or(format!("signal {signal}"), Into::into);
+            format!("was killed by {name}")
+        }
+    }
 }
 
 fn ending(builder: &Builder, end: End) -> String {
-    let how = match end.manner {
-        Some(Manner::Exit(Some(code))) => format!("exited with code {code}"),
-        Some(Manner::Exit(None)) => "exited".to_owned(),
-        Some(Manner::Signal(signal)) => {
-            format!(
-                "was killed by {}",
-                signal_name(signal).map_or(format!("signal {signal}"), Into::into)
-            )
-        }
-        None => "ended, it is not known how,".to_owned(),
-    };
+    let how = end.manner.map_or("ended".to_owned(), manner);
     let when = if end.is_exact { "" } else { "at most " };
-    format!("its parent {how} {when}{:.1} s into the run", builder.seconds(end.at))
+    format!("its parent {how}, {when}{:.1} s into the run", builder.seconds(end.at))
 }

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
-use gputrace_format::{Overhead as Cause, Time};
+use gputrace_format::{OUT_OF_MEMORY, Overhead as Cause, Time};
 
 use super::cards::torch_use;
 use super::*;
-use crate::ledger::{self, DeviceId, OUT_OF_MEMORY, ProcessId, SiteId, SpanId, StackRef, Tally};
+use crate::ledger::{self, CallSite, ProcessId, StackRef, Tally};
+use crate::views::fragments;
 
 const PINNING_TENSORS: usize = 3;
 
@@ -28,22 +29,25 @@ impl Builder<'_> {
     }
 
     fn process(&self, id: ProcessId, process: &ledger::Process) -> Process {
-        let (tally, calls) = (&process.tally, &process.calls);
+        let (account, calls) = (&self.ledger.blocks[id], self.views.calls.of(id));
+        let ([tally, tensor_tally], tensors) = (account.at_end(), &account.tensors);
         let ancestors = process.start.ancestors.iter();
-        let devices = tally.devices.iter().map(|(&device, tally)| ProcessDevice {
+        let devices = tally.devices.iter().map(|(device, tally)| ProcessDevice {
             device: self.uuid(device),
             held_bytes: tally.held,
             peak_bytes: tally.peak,
             managed_bytes: tally.managed,
             cached_bytes: tally.cached,
             contexts: tally.contexts,
-            overhead_bytes: self.ledger.watch.overheads.get(&(id, device)).copied(),
-            pytorch: torch_use(tally.torch, tally.torch_peak)
-                .filter(|_| !process.tensors.was_given_up),
+            overhead_bytes: self.views.samples.overheads.get(&(id, device)).copied(),
+            pytorch: torch_use(tally.torch, tally.torch_peak).filter(|_| !tensors.was_given_up),
             pytorch_peak: torch_use(tally.torch_peak, tally.torch_peak)
-                .filter(|_| !process.tensors.was_given_up),
+                .filter(|_| !tensors.was_given_up),
+            pytorch_peak_composition: (self.views.peaks.of(id, device))
+                .filter(|_| !tensors.was_given_up)
+                .and_then(oom::Composition::of),
         });
-        let overheads = calls.overheads.iter().map(|((cause, whence), made)| Overhead {
+        let overheads = calls.overheads.iter().map(|((cause, site), made)| Overhead {
             cause: match cause {
                 Cause::Context => "context",
                 Cause::GreenContext => "green-context",
@@ -51,21 +55,21 @@ impl Builder<'_> {
                 Cause::Limit => "limit",
                 Cause::Graph => "graph",
             },
-            calls: self.calls(*whence, made.count, made.stack),
+            calls: self.calls(*site, made.count, made.stack),
         });
         let failed_calls =
-            calls.failures.iter().map(|((call, result, retried, whence), made)| FailedCall {
+            calls.failures.iter().map(|((call, result, retried, site), made)| FailedCall {
                 call: call.clone(),
                 result: *result,
                 out_of_memory: *result == OUT_OF_MEMORY,
                 retried: *retried,
                 bytes: made.figures,
-                calls: self.calls(*whence, made.count, made.stack),
+                calls: self.calls(*site, made.count, made.stack),
             });
-        let memory_queries = calls.queries.iter().map(|(whence, made)| MemoryQuery {
+        let memory_queries = calls.queries.iter().map(|(site, made)| MemoryQuery {
             free_bytes: made.figures.0,
             total_bytes: made.figures.1,
-            calls: self.calls(*whence, made.count, made.stack),
+            calls: self.calls(*site, made.count, made.stack),
         });
         let (sites, pinned_host_sites) =
             self.sites(tally).into_iter().partition(|site| site.device.is_some());
@@ -91,10 +95,12 @@ impl Builder<'_> {
             devices: devices.collect(),
             sites,
             pinned_host_sites,
-            tensor_sites: self.sites(&process.tensors.tally),
+            tensor_sites: self.sites(tensor_tally),
+            kept_by: self.kept_by(id),
             fragments: self
-                .ledger
-                .worst_fragments(id)
+                .views
+                .fragments
+                .worst(self.ledger, id)
                 .into_iter()
                 .map(|fragment| self.fragment(fragment))
                 .collect(),
@@ -104,7 +110,7 @@ impl Builder<'_> {
         }
     }
 
-    fn fragment(&self, mut fragment: ledger::Fragment) -> Fragment {
+    fn fragment(&self, mut fragment: fragments::Fragment) -> Fragment {
         fragment.tensors.sort_by_key(|(bytes, _)| Reverse(*bytes));
         let largest = fragment.tensors.iter().take(PINNING_TENSORS);
         Fragment {
@@ -119,15 +125,14 @@ impl Builder<'_> {
     }
 
     fn sites(&self, tally: &Tally) -> Vec<Site> {
-        let sites = tally.sites.iter().map(|((_, device), site)| Site {
+        let sites = tally.sites().map(|(device, site)| Site {
             device: device.map(|device| self.uuid(device)),
             held_bytes: site.held,
             bytes_at_peak: tally.at_peak(site),
             freed_with_context_bytes: site.dropped,
             held_allocations: site.live,
             total_allocations: site.made,
-            is_pytorch: self.ledger.stacks.all[site.stack].library
-                == Some(ledger::Library::PyTorch),
+            is_pytorch: self.ledger.stacks[site.stack].library == Some(ledger::Library::PyTorch),
             thread: site.thread,
             first_seconds: self.seconds(site.first),
             origin: self.origin(site.stack),
@@ -137,12 +142,7 @@ impl Builder<'_> {
         sites
     }
 
-    fn calls(
-        &self,
-        (device, span, _): (Option<DeviceId>, Option<SpanId>, SiteId),
-        count: u64,
-        stack: StackRef,
-    ) -> Calls {
+    fn calls(&self, (_, device, span, _): CallSite, count: u64, stack: StackRef) -> Calls {
         let (device, test) =
             (device.map(|device| self.uuid(device)), span.and_then(|span| self.test_name(span)));
         Calls { device, test, count, origin: self.origin(stack) }

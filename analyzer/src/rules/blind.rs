@@ -1,139 +1,116 @@
 //! What was not seen. Any of these keeps a run from being called clean.
 
-use gputrace_format::{Loss, Unseen};
+use std::time::Duration;
 
-use super::{Finding, Reason};
-use crate::ledger::{Gap, Ledger, SpanKind};
-use crate::settings::{Settings, node};
-use crate::units::{Bytes, count};
+use gputrace_format::Unseen;
 
-const UPGRADE: &str = "upgrade gputrace";
-const SPARE: &str =
-    "keep whatever signals processes by name, or frees host memory, away from gputrace";
+use super::{Evidence, Finding, Reason};
+use crate::analysis::Analysis;
+use crate::ledger::{Gap, Ledger, ProcessId, Runner, SpanKind};
+use crate::settings::node;
+use crate::units::Bytes;
 
-pub fn blind(sentence: String, fix: &str) -> Finding {
-    Finding { words: Some((sentence, fix.to_owned())), ..Finding::new(Reason::Unseen) }
+#[derive(Clone, Debug)]
+pub enum Blind {
+    Gap(Gap),
+    /// The collector did not run for that long.
+    Lapse(Duration),
+    UnfinishedTest,
+    /// With `is_worker`, the session that never ended is the one that gave this runner its tests.
+    UnfinishedSuite {
+        pid: u32,
+        is_worker: bool,
+    },
+    /// A process that the run started, and that is not traced.
+    Untraced {
+        pid: u32,
+        name: String,
+    },
+    /// The GPU counted more for the process than was traced and is allowed to the driver.
+    Overhead {
+        allowance: Bytes,
+    },
+    /// What is wrong with a launcher's variable that numbers the nodes.
+    NodeVariable(String),
+    /// Which node is not in a report of several.
+    MissingNode(String),
 }
 
-pub(super) fn find(ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (process, gap) in &ledger.gaps {
-        let who = process.map(|id| ledger.processes[id].to_string()).unwrap_or_default();
-        findings.push(Finding { process: *process, ..of_gap(&who, gap) });
+impl Blind {
+    pub fn finding(self) -> Finding {
+        Finding::new(Reason::Unseen, Evidence::Blind(self))
     }
-    for (id, span) in ledger.spans.iter().filter(|(_, span)| span.kind == SpanKind::Test) {
-        // A test with a process of its own loses nothing by that process's end.
-        if span.ended.is_none() || !(span.finished || span.is_isolated) {
-            let sentence = format!(
-                "{} did not finish within the trace, so what it left is not known.",
-                span.name
-            );
-            let fix = "let the run finish; if it is over, its runner was killed or interrupted";
-            let pid = Some(ledger.runners[span.runner].identity.1.pid);
-            findings.push(Finding { span: Some(id), pid, ..blind(sentence, fix) });
-        }
+}
+
+pub(super) fn add(Analysis { ledger, views, policies }: &Analysis, findings: &mut Vec<Finding>) {
+    findings.extend(ledger.gaps().iter().map(of_gap));
+    for &(collector, lapse) in &views.samples.lapses {
+        findings.push(Finding { process: Some(collector), ..Blind::Lapse(lapse).finding() });
     }
-    for (&(pid, device), other) in
-        ledger.watch.others.iter().filter(|(_, other)| other.is_descendant)
-    {
-        let sentence = format!(
-            "pid {pid} ({}) was started by this run and held {} on the GPU, but is not traced.",
-            other.name, other.peak
-        );
-        let fix = "pass LD_PRELOAD and GPUTRACE_DIR on to it, or use --follow-exec (GPUTRACE_FOLLOW_EXEC=1)";
-        let (pid, device) = (Some(pid), Some(device));
+    findings.extend(cut_short(ledger));
+    for (&(pid, device), other) in views.samples.others.iter().filter(|(_, it)| it.is_descendant) {
+        let finding = Blind::Untraced { pid, name: other.name.clone() }.finding();
         findings.push(Finding {
             bytes: other.peak,
-            pid,
-            device,
+            device: Some(device),
             span: other.during,
-            ..blind(sentence, fix)
+            ..finding
         });
     }
-    for (&(id, device), &bytes) in &ledger.watch.overheads {
-        if bytes > settings.max_overhead && bytes != Bytes::ZERO {
-            let (who, allowance) = (ledger.processes[id].to_string(), settings.max_overhead);
-            let sentence = format!(
-                "The card counted {bytes} more for {who} than was traced; the driver's own allowance is {allowance}."
-            );
-            let fix = "if that is loaded code or kernels' local memory, raise max-overhead";
-            findings.push(Finding {
-                bytes,
-                process: Some(id),
-                device: Some(device),
-                ..blind(sentence, fix)
-            });
-        }
+    let allowance = policies.default.max_overhead;
+    for (&(id, device), &bytes) in views.samples.overheads.iter().filter(|it| *it.1 > allowance) {
+        let finding = Blind::Overhead { allowance }.finding();
+        findings.push(Finding { bytes, process: Some(id), device: Some(device), ..finding });
     }
     let mut nodes = ledger.processes.values().map(|process| node::of(&process.start.variables));
-    findings.extend(nodes.find_map(Result::err).map(|cause| {
-        blind(format!("{cause}, so a missing node would not show."), "correct the variable")
-    }));
-    findings
+    findings.extend(nodes.find_map(Result::err).map(|cause| Blind::NodeVariable(cause).finding()));
 }
 
-fn of_gap(who: &str, gap: &Gap) -> Finding {
-    match gap {
-        Gap::Unreadable(what) => blind(
-            format!("Part of the run is missing: {what}."),
-            "copy the run again, whole; or check its folder's space and permissions",
-        ),
-        Gap::Dropped(records) => blind(
-            format!("{who} stopped recording and missed {}.", count(*records, "record")),
-            "check the run directory's space and the file-size limit, or raise GPUTRACE_RUN_MIB",
-        ),
-        Gap::Damaged(damage) => blind(
-            format!("The log of {who} {damage}, and the rest of it is lost."),
-            "copy the run again, whole",
-        ),
-        Gap::Unseen(Unseen::NewerSignature { call }) => blind(
-            format!(
-                "{who} looked up {call}, whose signature is unknown, so its calls are not recorded."
-            ),
-            UPGRADE,
-        ),
-        Gap::Unseen(Unseen::TooManyRoutes { call }) => blind(
-            format!(
-                "{who} got {call} from more libraries than can be followed, so some calls are not recorded."
-            ),
-            "preload fewer CUDA hooks",
-        ),
-        Gap::Unseen(Unseen::ArrayFormat { format }) => blind(
-            format!("{who} made an array in format {format:#x}, whose size is unknown."),
-            UPGRADE,
-        ),
-        Gap::Unseen(Unseen::TensorTotals { ours, theirs }) => blind(
-            format!(
-                "The tensors of {who} added up to {ours} bytes where PyTorch counted {theirs}, so from then on its pool is opaque."
-            ),
-            UPGRADE,
-        ),
-        Gap::Unseen(Unseen::TensorVolume) => blind(
-            format!(
-                "The tensors of {who} filled their share of the run's size, so from then on its pool is opaque."
-            ),
-            "raise GPUTRACE_RUN_MIB, or set GPUTRACE_TENSOR_MIB=0 to trace at the driver only",
-        ),
-        Gap::Lost(Loss::Collector) => blind(
-            "The collector ended or stopped answering, so the cards were not sampled from then on."
-                .to_owned(),
-            SPARE,
-        ),
-        Gap::Lapse(lapse) => blind(
-            format!(
-                "The collector stood still, so the cards were not sampled for {} s.",
-                lapse.as_secs()
-            ),
-            SPARE,
-        ),
-        Gap::Lost(Loss::Folder) => blind(
-            "The run's folder was deleted while it ran, with all that had been recorded."
-                .to_owned(),
-            "name a folder that the tests do not clean, with --dir or GPUTRACE_DIR",
-        ),
-        Gap::Mark => blind(
-            format!("{who} marked a boundary in a way that this gputrace cannot read."),
-            UPGRADE,
-        ),
+/// The records that the whole run has lost, or that `pid` and its descendants have. After such a
+/// loss a leak could go unseen, so the gate of that process cannot vouch for its tests.
+pub fn losses(ledger: &Ledger, pid: u32) -> impl Iterator<Item = Finding> {
+    let is_below = move |id| ledger.processes[id].lineage().any(|(_, key)| key.pid == pid);
+    let losses = ledger.gaps().iter().filter(move |(process, gap)| match gap {
+        Gap::Lost(_) => true,
+        Gap::Unreadable(_)
+        | Gap::Dropped(_)
+        | Gap::Damaged(_)
+        | Gap::Unseen(Unseen::TensorVolume | Unseen::TensorTotals { .. }) => {
+            process.is_none_or(is_below)
+        }
+        _ => false,
+    });
+    losses.map(of_gap)
+}
+
+fn of_gap((process, gap): &(Option<ProcessId>, Gap)) -> Finding {
+    Finding { process: *process, ..Blind::Gap(gap.clone()).finding() }
+}
+
+/// Tests that did not finish, and then suites that stopped between two tests.
+fn cut_short(ledger: &Ledger) -> Vec<Finding> {
+    let (mut findings, mut reported) = (Vec::new(), Vec::<&Runner>::new());
+    for (id, span) in ledger.scopes.spans().filter(|(_, span)| span.kind == SpanKind::Test) {
+        // A test with a process of its own loses nothing by that process's end.
+        if span.ended.is_none() || !(span.finished || span.is_isolated) {
+            findings.push(Finding { span: Some(id), ..Blind::UnfinishedTest.finding() });
+            reported.push(&ledger.scopes[span.runner]);
+        }
     }
+    // The latest first: a worker's finding names a test, and so can stand for its controller's.
+    let mut has_led_one = false;
+    for runner in ledger.scopes.runners().rev() {
+        let is_led = runner.is_in_ancestors_suite && !runner.is_in_suite;
+        let is_known = ledger.processes.lost_at(runner.identity).is_some()
+            || reported.iter().any(|other| other.is_under(runner.identity));
+        if is_known || !(runner.is_in_suite || is_led) {
+            continue;
+        }
+        if !(is_led && std::mem::replace(&mut has_led_one, true)) {
+            let blind = Blind::UnfinishedSuite { pid: runner.identity.1.pid, is_worker: is_led };
+            findings.push(Finding { span: runner.test().or(runner.previous), ..blind.finding() });
+        }
+        reported.push(runner);
+    }
+    findings
 }

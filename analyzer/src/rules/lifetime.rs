@@ -7,12 +7,12 @@ use super::{Case, Item, Reason, accused, orphans};
 use crate::ledger::{Leftover, Process, SpanKind};
 use crate::settings::Settings;
 
-pub(super) fn apply(case: &Case, items: &mut [Item]) {
+pub(super) fn apply<'a>(case: &Case<'a>, items: &mut [Item<'a>]) {
     for item in accused(items) {
         let leftover = item.leftover;
-        let is_allocation = leftover.facts.in_use_on().or(leftover.facts.allocated_on()).is_some();
+        let is_allocation = leftover.info.in_use_on().or(leftover.info.allocated_on()).is_some();
         let from_setup =
-            leftover.facts.owner.as_ref().is_some_and(|owner| owner.phase == Phase::Setup);
+            leftover.info.owner.as_ref().is_some_and(|owner| owner.phase == Phase::Setup);
         let is_test = case.span.kind == SpanKind::Test;
         let may_be_fixtures = is_test && from_setup && !case.runner.knows_scopes;
         let goes_with_process =
@@ -44,7 +44,7 @@ fn lasts_until_exit(case: &Case, leftover: &Leftover) -> bool {
 }
 
 fn is_shared(case: &Case, leftover: &Leftover) -> bool {
-    leftover.facts.owner.as_ref().is_some_and(|owner| owner.is_ambiguous)
+    leftover.info.owner.as_ref().is_some_and(|owner| owner.is_ambiguous)
         || (!case.is_own(leftover) && is_declared_shared(case.settings, case.maker(leftover)))
 }
 
@@ -57,10 +57,13 @@ pub fn is_declared_shared(settings: &Settings, process: &Process) -> bool {
 /// The gate has looked for itself. Otherwise a traceback goes at some collection of garbage, or if
 /// pytest keeps it as the last one, with the runner.
 fn may_be_traceback(case: &Case, leftover: &Leftover) -> bool {
+    // The plugin has said which tensors are only in the traceback. Shutting down frees others too.
+    let was_searched = case.runner.knows_scopes && leftover.info.torch.allocated;
     let is_last = case.runner.last_called == Some(case.id)
+        && !was_searched
         && leftover.release().is_some_and(|release| !release.with_process);
     let went = case.went_before_session_end(leftover) || is_last;
-    case.span.failed
+    case.span.raised
         && !case.runner.is_gated
         && case.is_own(leftover)
         && (leftover.is_in_traceback || went)

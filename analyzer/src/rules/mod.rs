@@ -1,153 +1,93 @@
 //! From the ledger to findings. The gate and the report both come here, so they cannot disagree.
 //!
 //! Each block that outlived its span starts as a leak. The rules, in order, may each give it another
-//! reason. `docs/findings.md` states them for users.
+//! reason. `docs/reference/findings.md` states them for users.
 
 mod allowed;
+mod baseline;
 mod blind;
+mod case;
+mod covered;
 mod finding;
+mod garbage;
+pub mod growth;
+pub mod holder;
+mod informational;
 mod late;
+mod leftovers;
 mod libraries;
 mod lifetime;
 pub mod oom;
 mod orphans;
 mod pool_full;
-mod resting;
+mod reason;
+mod replaced;
 mod small;
 mod starving;
 pub mod survivors;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod warm_up;
 
-use std::collections::BTreeMap;
-
-use gputrace_format::Time;
-
-use crate::ledger::{Fate, Ledger, Leftover, Process, Runner, Span, SpanId, SpanKind, Sweep};
-use crate::settings::Settings;
-pub use allowed::leak_key;
-pub use blind::blind;
-pub use finding::{Finding, Kind, Reason};
+use crate::analysis::Analysis;
+use crate::ledger::{Leftover, SpanId, SpanKind};
+pub use baseline::Footprint;
+pub use blind::{Blind, losses};
+use case::{Case, Item, Screened, accused};
+pub use covered::is_covered;
+pub use finding::{Evidence, Finding};
+pub use leftovers::{Accepted, Leftovers};
 pub use lifetime::is_declared_shared;
+pub use reason::{Kind, Reason};
+pub use suspects::Suspects;
 
-/// A site or a habit counts as growing once this many tests have each left something.
+/// A place or a habit counts as growing once this many tests have each left something.
 pub const GROWING: usize = 3;
 
-#[derive(Default)]
-pub struct Policies {
-    pub default: Settings,
-    pub named: BTreeMap<String, Settings>,
-}
+type BlockRule = for<'a> fn(&Case<'a>, &mut [Item<'a>]);
 
-impl Policies {
-    pub fn of(&self, runner: &Runner) -> &Settings {
-        runner.settings.as_ref().and_then(|name| self.named.get(name)).unwrap_or(&self.default)
-    }
-}
+/// These say whether a block is its span's to answer for. None of them depends on another span's
+/// verdict, so the later rules can ask the same of earlier spans.
+const SCREENING: &[BlockRule] =
+    &[lifetime::apply, garbage::apply, libraries::apply, warm_up::apply, late::apply];
 
-/// One ended span before the rules.
-struct Case<'a> {
-    ledger: &'a Ledger,
-    settings: &'a Settings,
-    runner: &'a Runner,
-    id: SpanId,
-    span: &'a Span,
-    ended: Time,
-}
+/// These weigh what the span does have to answer for.
+const WEIGHING: &[BlockRule] = &[
+    replaced::apply,
+    baseline::apply,
+    allowed::by_settings,
+    small::apply,
+    allowed::by_marker,
+    orphans::apply,
+];
 
-struct Item<'a> {
-    leftover: &'a Leftover,
-    /// `None` once it is not worth listing.
-    reason: Option<Reason>,
-    /// Its holder may yet let go in time.
-    is_undecided: bool,
-}
+/// These find what is about a span, and not about its blocks.
+const OF_SPANS: &[fn(&Case) -> Vec<Finding>] = &[allowed::over_limit, late::slow_returns];
 
-impl Case<'_> {
-    fn maker(&self, leftover: &Leftover) -> &Process {
-        &self.ledger.processes[leftover.facts.process]
-    }
-
-    /// Whether the runner's own process holds it.
-    fn is_own(&self, leftover: &Leftover) -> bool {
-        leftover
-            .holders
-            .iter()
-            .any(|holder| self.ledger.processes[*holder].identity() == self.runner.identity)
-    }
-
-    /// Whether its process was started by this span, which has ended and left it running.
-    fn is_abandoned(&self, leftover: &Leftover) -> bool {
-        let starter = self.maker(leftover).started_by.as_ref();
-        !self.is_own(leftover) && starter.is_some_and(|starter| starter.span == self.id)
-    }
-
-    /// It may have, if the runner's log broke off: that log is where others' ends are recorded.
-    fn went_before_session_end(&self, leftover: &Leftover) -> bool {
-        match self.span.session_ended {
-            Some(end) => leftover.release().is_some() && !leftover.outlived(end),
-            None => {
-                leftover.release().is_some() || self.ledger.lost_at(self.runner.identity).is_some()
-            }
-        }
-    }
-}
-
-/// The items that no rule has excused yet.
-fn accused<'a, 'b>(items: &'b mut [Item<'a>]) -> impl Iterator<Item = &'b mut Item<'a>> {
-    items.iter_mut().filter(|item| item.reason.is_some_and(Reason::fails))
-}
-
-fn weigh<'a>(
-    ledger: &'a Ledger,
-    policies: &'a Policies,
-    id: SpanId,
-) -> Option<(Case<'a>, Vec<Item<'a>>)> {
-    let span = &ledger.spans[id];
-    let runner = &ledger.runners[span.runner];
-    let case = Case { ledger, settings: policies.of(runner), runner, id, span, ended: span.ended? };
-    // Where a runner's log breaks off, its scopes only seem to end.
-    if ledger.lost_at(runner.identity).is_some_and(|lost| lost <= case.ended) {
-        return None;
-    }
-    let item = |leftover: &'a Leftover| {
-        let reason = match leftover.fate {
-            // The gate's verdict stands, whatever is lost later.
-            Fate::Unknown(_) => runner.is_gated.then_some(Reason::Leak),
-            Fate::Swept(Sweep::Garbage) => Some(Reason::Cycle),
-            Fate::Swept(Sweep::Traceback) => Some(Reason::Traceback),
-            Fate::Held | Fate::Released(_) => Some(Reason::Leak),
-        };
-        Item { leftover, reason, is_undecided: false }
-    };
-    let mut items: Vec<_> =
-        span.leftovers.iter().chain(inherited(&case, policies)).map(item).collect();
-    for rule in [
-        lifetime::apply,
-        libraries::apply,
-        warm_up::apply,
-        late::apply,
-        small::apply,
-        allowed::apply,
-        orphans::apply,
-    ] {
-        rule(&case, &mut items);
-    }
-    Some((case, items))
-}
+/// These add to the findings of the whole run. Each sees what the rules before it have found.
+const OF_RUNS: &[fn(&Analysis, &mut Vec<Finding>)] = &[
+    growth::add,
+    survivors::add,
+    informational::add,
+    starving::add,
+    oom::add,
+    pool_full::add,
+    blind::add,
+];
 
 /// What tests added to a fixture without failing for it, and the fixture did not give back.
-fn inherited<'a>(case: &Case<'a>, policies: &'a Policies) -> Vec<&'a Leftover> {
+fn inherited<'a>(case: &Case<'a>) -> Vec<&'a Leftover> {
     if !matches!(case.span.kind, SpanKind::Fixture { .. }) {
         return Vec::new();
     }
-    let later = case.ledger.spans.iter().skip(case.span.within.unwrap_or(case.id).into());
+    let later = case.ledger.scopes.spans().skip(case.span.within.unwrap_or(case.id).into());
     let during = later.take_while(|(_, span)| span.began <= case.ended);
     let tests =
         during.filter(|(_, span)| span.kind == SpanKind::Test && !span.leftovers.is_empty());
-    let items =
-        tests.filter_map(|(id, _)| weigh(case.ledger, policies, id)).flat_map(|(_, items)| items);
+    let items = tests
+        .filter_map(|(id, _)| case.other(id))
+        .flat_map(|test| test.screen(&test.span.leftovers));
     let kept = items.filter(|item| {
         let leftover = item.leftover;
         let host = leftover.kept_by.or(case
@@ -163,31 +103,38 @@ fn inherited<'a>(case: &Case<'a>, policies: &'a Policies) -> Vec<&'a Leftover> {
 }
 
 /// The findings of one span, once it has ended.
-pub fn judge(ledger: &Ledger, policies: &Policies, id: SpanId) -> Vec<Finding> {
-    let Some((case, items)) = weigh(ledger, policies, id) else { return Vec::new() };
-    let mut findings = finding::group(&case, &items);
-    findings.extend(allowed::over_limit(&case));
-    findings.extend(late::slow_returns(&case));
+pub fn judge(analysis: &Analysis, id: SpanId) -> Vec<Finding> {
+    Case::of(analysis, Screened::default(), id).map(findings_of).unwrap_or_default()
+}
+
+fn judge_spans(analysis: &Analysis) -> Vec<Finding> {
+    let screened = Screened::default();
+    let cases = analysis
+        .ledger
+        .scopes
+        .spans()
+        .filter_map(|(id, _)| Case::of(analysis, screened.clone(), id));
+    cases.flat_map(findings_of).collect()
+}
+
+fn findings_of(case: Case) -> Vec<Finding> {
+    let mut items = case.screen(case.span.leftovers.iter().chain(inherited(&case)));
+    if items.iter().any(Item::is_accused) {
+        WEIGHING.iter().for_each(|rule| rule(&case, &mut items));
+    }
+    let mut findings = leftovers::group(&case, &items);
+    findings.extend(OF_SPANS.iter().flat_map(|rule| rule(&case)));
     findings
 }
 
 /// Failing findings first, then the largest first.
-pub fn judge_run(ledger: &Ledger, policies: &Policies) -> Vec<Finding> {
-    let mut findings: Vec<_> =
-        ledger.spans.iter().flat_map(|(id, _)| judge(ledger, policies, id)).collect();
-    survivors::add(ledger, policies, &mut findings);
-    let resting = resting::find(ledger, &findings);
-    findings.extend(resting);
-    findings.extend(starving::find(ledger));
-    let mut failures = oom::find(ledger, policies, None);
-    oom::gather(ledger, &mut findings, &mut failures);
-    findings.extend(failures);
-    findings.extend(pool_full::find(ledger));
-    findings.extend(blind::find(ledger, &policies.default));
+pub fn judge_run(analysis: &Analysis) -> Vec<Finding> {
+    let mut findings = judge_spans(analysis);
+    OF_RUNS.iter().for_each(|rule| rule(analysis, &mut findings));
     sort(&mut findings);
     findings
 }
 
 pub fn sort(findings: &mut [Finding]) {
-    findings.sort_by_key(|finding| std::cmp::Reverse((finding.reason.fails(), finding.bytes)));
+    findings.sort_by_key(|finding| std::cmp::Reverse((finding.fails(), finding.bytes)));
 }

@@ -1,14 +1,13 @@
 //! An engine's own pool that is full, and stays so.
 
-use super::{Finding, Reason};
-use crate::ledger::Ledger;
+use super::{Evidence, Finding, Reason};
+use crate::analysis::Analysis;
 
-pub(super) fn find(ledger: &Ledger) -> impl Iterator<Item = Finding> {
-    ledger.kv_caches.blockages().map(|blockage| Finding {
+pub(super) fn add(analysis: &Analysis, findings: &mut Vec<Finding>) {
+    findings.extend(analysis.views.kv_caches.blockages().map(|blockage| Finding {
         span: blockage.filler,
         process: Some(blockage.process),
         stack: blockage.stack,
-        blockage: Some(blockage.clone()),
-        ..Finding::new(Reason::PoolFull)
-    })
+        ..Finding::new(Reason::PoolFull, Evidence::PoolFull(blockage.clone()))
+    }));
 }

@@ -18,9 +18,9 @@ pub(super) fn host(case: &Case, leftover: &Leftover) -> Option<Option<SpanId>> {
     let elsewhere = || match &case.maker(leftover).started_by {
         None => Some(None),
         Some(starter) => {
-            let is_wider = match case.ledger.spans[starter.span].kind {
+            let is_wider = match case.ledger.scopes[starter.span].kind {
                 SpanKind::Import | SpanKind::Fixture { .. } => {
-                    case.ledger.spans[starter.span].ended.is_none_or(|ended| ended >= case.ended)
+                    case.ledger.scopes[starter.span].ended.is_none_or(|ended| ended >= case.ended)
                 }
                 // Without the plugin, a process from a setup phase may be a wide fixture's.
                 _ => {
@@ -39,22 +39,47 @@ pub(super) fn host(case: &Case, leftover: &Leftover) -> Option<Option<SpanId>> {
     }
 }
 
-pub(super) fn apply(case: &Case, items: &mut [Item]) {
-    let mut by_place = BTreeMap::<_, Vec<&mut Item>>::new();
+pub(super) fn apply<'a>(case: &Case<'a>, items: &mut [Item<'a>]) {
+    let mut by_card = BTreeMap::<_, Vec<&mut Item>>::new();
     for item in accused(items).filter(|item| host(case, item.leftover).is_some()) {
-        if let Some(device) = item.leftover.facts.device {
-            by_place.entry((item.leftover.facts.process, device)).or_default().push(item);
+        if let Some(device) = item.leftover.info.device {
+            by_card.entry((item.leftover.info.process, device)).or_default().push(item);
         }
     }
-    for (place, items) in by_place {
-        let added: Bytes = items.iter().map(|item| item.leftover.facts.bytes).sum();
-        let net = added - case.span.given_back.get(&place).copied().unwrap_or_default();
+    for (card, items) in by_card {
+        let added: Bytes = items.iter().map(|item| item.leftover.info.bytes).sum();
+        let net = added - case.span.given_back.get(&card).copied().unwrap_or_default();
+        let mut growing = BTreeMap::new();
+        for item in items.iter().rev() {
+            let place = case.place_of(item.leftover);
+            growing.entry(place).or_insert_with(|| is_growing(case, item.leftover));
+        }
         for item in items {
             item.reason = Some(match () {
                 () if net > case.settings.warm_up => Reason::Overgrown,
-                () if net > Bytes::ZERO && item.leftover.streak >= GROWING => Reason::Growing,
+                () if net > Bytes::ZERO && growing[&case.place_of(item.leftover)] => {
+                    Reason::Growing
+                }
                 () => Reason::WarmUp,
             });
         }
     }
+}
+
+/// Whether test after test has added to something wider at the leftover's place.
+fn is_growing(case: &Case, leftover: &Leftover) -> bool {
+    let place = case.place_of(leftover);
+    let is_added =
+        |test: &Case, old: &Leftover| test.place_of(old) == place && host(test, old).is_some();
+    let added_by = |test: &Case| -> Bytes {
+        let live = test.span.leftovers.iter().filter(|old| old.outlived(case.ended));
+        live.filter(|old| is_added(test, old)).map(|old| old.info.bytes).sum()
+    };
+    let (min_leak, mut total) = (case.settings.min_leak, Bytes::ZERO);
+    leftover.standing.bytes >= min_leak
+        && case.is_habit(leftover, GROWING, is_added)
+        && case.other(case.id).into_iter().chain(case.earlier_at(leftover)).any(|test| {
+            total += added_by(&test);
+            total >= min_leak
+        })
 }

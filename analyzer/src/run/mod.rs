@@ -1,75 +1,59 @@
-//! A run's directory: finding it, and reading its logs into a ledger.
+//! A run's folder: finding it, and reading its logs as one stream of records in the order of time.
 
-mod chunks;
+mod booking;
 mod locate;
 mod logs;
+mod marks;
 mod nodes;
 mod prune;
+mod retention;
 pub mod secrets;
 mod stored;
 
-use std::path::Path;
+use gputrace_format::past::{Call, Skipped};
+use gputrace_format::{Domain, Ending, Origin, ProcessKey, Record, Routine, Time};
 
-use anyhow::{Result, bail};
-use gputrace_format::Time;
-
-use crate::ledger::{Gap, Ledger};
-use crate::rules::Policies;
+pub use booking::{Booking, Seat, Why};
 pub use locate::{ensure_run, has_logs, latest};
-pub use logs::Logs;
+#[cfg(test)]
+pub use logs::replay;
+pub use logs::{Logs, PartsLock};
+pub use marks::{How, Mark, Occasion, Speaker, Sweep};
 pub use nodes::Nodes;
 pub use prune::prune;
+pub use retention::Retention;
 pub use stored::{
-    PAGE, PLUGIN_SUMMARY, RUN_SETTINGS, SIMULATOR_STATE, load_policies, make_folder, settings_of,
-    store, store_settings,
+    PAGE, PLUGIN_SUMMARY, RUN_SETTINGS, SIMULATOR_STATE, is_settings, make_folder, settings_of,
+    store,
 };
 
-pub struct Run {
-    pub ledger: Ledger,
-    pub policies: Policies,
+/// A process across its execs.
+pub type Identity = (Domain, ProcessKey);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogId(pub usize);
+
+pub enum Event<'a> {
+    /// Records of one log, with no other log's between them.
+    Records(LogId, &'a [(Time, Record)]),
+    /// The same, for a stretch of the commonest records.
+    Routine(LogId, &'a [(Time, Routine)]),
+    /// The log will have no more records.
+    End(LogId, Ending),
+    /// A file of the run gave no record. The text says why.
+    Unreadable(String),
+    Compacted(Time, Compacted),
 }
 
-impl Run {
-    /// One for each machine and boot that wrote into the folder, since their clocks differ. Leaves out
-    /// what was recorded after `until`.
-    pub fn read_each(
-        fresh: fn() -> Ledger,
-        directory: &Path,
-        until: Option<Time>,
-    ) -> Result<Vec<Self>> {
-        ensure_run(directory)?;
-        let mut logs = Logs::new(directory);
-        let mut runs = vec![Self::read(fresh(), &mut logs, directory, until)?];
-        for boot in logs.other_boots() {
-            runs.push(Self::read(
-                fresh(),
-                &mut Logs::new(directory).of_boot(boot),
-                directory,
-                until,
-            )?);
-        }
-        Ok(runs)
-    }
-
-    fn read(
-        mut ledger: Ledger,
-        logs: &mut Logs,
-        directory: &Path,
-        until: Option<Time>,
-    ) -> Result<Self> {
-        logs.read_all(until.unwrap_or(Time(u64::MAX)), &mut ledger)?;
-        logs.note_absent(&mut ledger);
-        if ledger.processes.values().len() == 0 {
-            let cause = ledger.gaps.iter().find_map(|(_, gap)| match gap {
-                Gap::Unreadable(cause) => Some(cause.as_str()),
-                _ => None,
-            });
-            bail!(
-                "nothing in {} can be read: {}",
-                directory.display(),
-                cause.unwrap_or("its logs are empty")
-            );
-        }
-        Ok(Self { policies: load_policies(directory, &ledger)?, ledger })
-    }
+/// What a run's compacted past tells, beside the records that it has kept.
+pub enum Compacted {
+    Begin,
+    /// All that was held at this instant has been kept.
+    Exact,
+    /// What was left out of that log since its last record.
+    Skipped(LogId, Skipped),
+    /// How many such calls of that log were left out in all.
+    Omitted(LogId, Call, Origin, u64),
+    /// From here on the logs have every record.
+    End,
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::has_logs;
-use crate::settings::read_text;
+use crate::text::read_text;
 
 const MANIFEST: &str = "gputrace-nodes.json";
 

@@ -11,12 +11,12 @@ use std::time::{Duration, SystemTime};
 
 use gputrace_format::run_directory::{
     COLLECTOR_PREFIX, COUNTERS_EXTENSION, DEFAULT_PARENT, DIRECTORY_VARIABLE, LOG_EXTENSION,
-    LogName, UNFINISHED_EXTENSION, pid_of_fresh,
+    LogName, PART_EXTENSION, PAST_EXTENSION, UNFINISHED_EXTENSION, pid_of_fresh,
 };
 use gputrace_format::{ProcessKey, Reader, Record, Start, procfs};
 
+use super::Retention;
 use super::stored::{PAGE, PLUGIN_SUMMARY, SIMULATOR_STATE, is_settings};
-use crate::settings::Retention;
 
 /// A run loses its name first: half of one could read as clean.
 const DOOMED: &str = "removed";
@@ -65,6 +65,7 @@ fn is_over(run: &Path, quiet: Duration, here: &Start) -> Option<bool> {
         let name = entry.file_name().into_string().ok()?;
         match LogName::parse(&name) {
             Some((log, _)) if log.domain == here.domain => may_live.push(log.key),
+            Some((_, ending)) if ending.ends_with(PART_EXTENSION) => {}
             Some(_) => elsewhere.push(entry.path()),
             None if is_ours(&name) => {}
             None => return None,
@@ -87,12 +88,12 @@ fn is_over(run: &Path, quiet: Duration, here: &Start) -> Option<bool> {
 fn is_ours(name: &str) -> bool {
     let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
     let is_collectors = name.starts_with(COLLECTOR_PREFIX)
-        && [LOG_EXTENSION, UNFINISHED_EXTENSION].contains(&ending);
+        && [LOG_EXTENSION, PART_EXTENSION, UNFINISHED_EXTENSION].contains(&ending);
     is_collectors
         || is_settings(name)
         || [PAGE, PLUGIN_SUMMARY, SIMULATOR_STATE].contains(&name)
         || name.starts_with(".tmp")
-        || ending == COUNTERS_EXTENSION
+        || [COUNTERS_EXTENSION, PAST_EXTENSION].contains(&ending)
 }
 
 fn host_of(log: &Path) -> Option<String> {

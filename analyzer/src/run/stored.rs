@@ -1,5 +1,4 @@
-//! What launchers keep in a run's folder. The settings stay with it, so that it is judged alike
-//! everywhere.
+//! What launchers keep in a run's folder, beside the logs.
 
 use std::fs::DirBuilder;
 use std::io::Write;
@@ -7,11 +6,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-
-use super::secrets::masked;
-use crate::ledger::Ledger;
-use crate::rules::Policies;
-use crate::settings::Settings;
 
 pub const PAGE: &str = "report.html";
 /// Holds what the plugin last printed.
@@ -46,38 +40,4 @@ pub fn store(directory: &Path, name: &str, contents: &[u8]) -> Result<()> {
 /// Only its owner may enter it.
 pub fn make_folder(directory: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
-}
-
-/// They are a run's first file, so this makes its folder.
-pub fn store_settings(directory: &Path, name: &str, settings: &Settings) -> Result<()> {
-    make_folder(directory)?;
-    store(directory, name, &serde_json::to_vec(settings)?)
-}
-
-pub fn load_policies(directory: &Path, ledger: &Ledger) -> Result<Policies> {
-    let mut policies = Policies::default();
-    for entry in std::fs::read_dir(directory)?.flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if is_settings(&name) {
-            let read = || -> Result<Settings> {
-                Ok(serde_json::from_slice(&std::fs::read(entry.path())?)?)
-            };
-            let remedy = "remove it to judge the run by the settings here";
-            let unreadable = || format!("cannot read {} ({remedy})", entry.path().display());
-            policies.named.insert(name, read().with_context(unreadable)?);
-        }
-    }
-    policies.default = match policies.named.get(RUN_SETTINGS).or(policies.named.values().next()) {
-        Some(stored) => stored.clone(),
-        None => {
-            let first =
-                ledger.processes.values().next().map(|process| process.start.variables.clone());
-            Settings::load(&std::env::current_dir()?, &first.unwrap_or_default(), &[])?
-        }
-    };
-    // They are matched with command lines that are masked, and the mask matches anything.
-    for settings in policies.named.values_mut().chain([&mut policies.default]) {
-        settings.shared.iter_mut().for_each(|pattern| *pattern = masked(pattern));
-    }
-    Ok(policies)
 }

@@ -1,10 +1,11 @@
 //! What the user can change, and where it is read from: flags, then `GPUTRACE_*`, then
 //! `[tool.gputrace]`.
 
+mod allow;
 mod baseline;
 pub mod node;
 mod project;
-mod retention;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,9 +15,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::engines::Rule;
+use crate::run::Retention;
+use crate::text::read_text;
 use crate::units::{Bytes, parse_seconds};
-pub use baseline::{Baseline, Known, LeakKey};
-pub use retention::Retention;
+pub use allow::Allowance;
+pub use baseline::{Baseline, Known, LeakKey, Listed, is_cache_of};
+pub use stored::{Policies, load_policies, store_settings};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,9 +35,13 @@ pub struct Settings {
     /// Patterns for the names or command lines of servers that tests share.
     pub shared: Vec<String>,
     pub baseline: Baseline,
+    /// Places and holders that may keep memory.
+    pub allow: Vec<Allowance>,
     /// Rows that come before the built-in table of engines and their parts.
     pub engine_rules: Vec<Rule>,
     pub fail: bool,
+    /// Judge as the gate does, and fail nothing. It and `fail` turn each other off.
+    pub warn: bool,
     pub table: bool,
     pub reap: bool,
     pub follow_exec: bool,
@@ -52,8 +60,10 @@ impl Default for Settings {
             max_overhead: Bytes(4 << 30),
             shared: Vec::new(),
             baseline: Baseline::default(),
+            allow: Vec::new(),
             engine_rules: Vec::new(),
             fail: false,
+            warn: false,
             table: false,
             reap: false,
             follow_exec: false,
@@ -63,7 +73,7 @@ impl Default for Settings {
     }
 }
 
-pub const KEYS: [&str; 13] = [
+pub const KEYS: [&str; 14] = [
     "wait",
     "min-leak",
     "warm-up",
@@ -71,6 +81,7 @@ pub const KEYS: [&str; 13] = [
     "shared",
     "baseline",
     "engine-rules",
+    "warn",
     "fail",
     "table",
     "reap",
@@ -92,9 +103,16 @@ impl Settings {
     ) -> Result<Self> {
         let mut settings = Self::default();
         if let Some(project) = project::find(start)? {
-            for (key, values) in &project.settings {
-                let values: Vec<_> = values.iter().map(String::as_str).collect();
-                let set = settings.set(&key.replace('_', "-"), &values, project.folder());
+            // As among the variables, `fail` comes after `warn`, and so wins if both are on.
+            let (warn, others): (Vec<_>, Vec<_>) =
+                project.settings.iter().partition(|(key, _)| *key == "warn");
+            for (key, value) in warn.into_iter().chain(others) {
+                let texts = project::texts(value);
+                let values: Vec<_> = texts.iter().map(String::as_str).collect();
+                let set = match key.as_str() {
+                    allow::KEY => allow::parse(value).map(|entries| settings.allow = entries),
+                    _ => settings.set(&key.replace('_', "-"), &values, project.folder()),
+                };
                 set.with_context(|| format!("in [tool.gputrace] of {}", project.path.display()))?;
             }
         }
@@ -131,7 +149,12 @@ impl Settings {
             "min-leak" => one().and_then(str::parse).map(|size| self.min_leak = size),
             "warm-up" => one().and_then(str::parse).map(|size| self.warm_up = size),
             "max-overhead" => one().and_then(str::parse).map(|size| self.max_overhead = size),
-            "fail" => one().and_then(parse_switch).map(|on| self.fail = on),
+            "fail" => one().and_then(parse_switch).map(|on| {
+                (self.fail, self.warn) = (on, self.warn && !on);
+            }),
+            "warn" => one().and_then(parse_switch).map(|on| {
+                (self.warn, self.fail) = (on, self.fail && !on);
+            }),
             "table" => one().and_then(parse_switch).map(|on| self.table = on),
             "reap" => one().and_then(parse_switch).map(|on| self.reap = on),
             "follow-exec" => one().and_then(parse_switch).map(|on| self.follow_exec = on),
@@ -153,15 +176,22 @@ impl Settings {
                     .collect();
                 Ok(())
             }
-            _ => bail!("there is no setting `{key}`; did you mean `{}`?", nearest(key)),
+            _ => {
+                bail!("there is no setting `{key}`; did you mean `{}`?", nearest(key, file_keys()))
+            }
         };
         outcome.map_err(|cause| anyhow!("`{key}`: {cause}"))
     }
 }
 
-fn nearest(key: &str) -> &'static str {
+/// The keys of `[tool.gputrace]`. One of them has no variable.
+fn file_keys() -> impl Iterator<Item = &'static str> {
+    KEYS.into_iter().chain([allow::KEY])
+}
+
+fn nearest(key: &str, known: impl IntoIterator<Item = &'static str>) -> &'static str {
     let likeness = |known: &&str| strsim::jaro_winkler(&key.to_lowercase(), known);
-    KEYS.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }
 
 fn parse_switch(text: &str) -> Result<bool, String> {
@@ -170,10 +200,4 @@ fn parse_switch(text: &str) -> Result<bool, String> {
         "0" | "false" | "no" | "off" => Ok(false),
         _ => Err(format!("{text:?} is neither true nor false")),
     }
-}
-
-/// A file that a person may have saved: its byte-order mark, if any, names its encoding.
-pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -1,18 +1,22 @@
 //! What is kept of a stretch of the ring.
 
 use foldhash::fast::FixedState;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::CELLS;
 use super::cell::{Cell, TensorEvent};
-use crate::{Memory, Ordinal, Origin, Time};
+use crate::encoding::Decoder;
+use crate::layout::WORD;
+use crate::{Origin, Routine, StackId, Time};
 
 /// With no more than these, a batch fits a slot.
 const MAX_EVENTS: usize = 8192;
 const MAX_SOURCES: usize = 4096;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize)]
 pub struct Batch {
     /// The numbers of the events that it stands for.
     pub from: u64,
@@ -40,26 +44,44 @@ struct Kept {
     made: Option<(u64, u16)>,
 }
 
-pub struct Builder {
-    pub batch: Batch,
-    pub began: Time,
+/// The batches for a stretch of events, each with its slot's time. `is_kept` takes an event's place in
+/// the stretch.
+pub fn batches(
+    numbers: Range<u64>,
+    cell: impl Fn(u64) -> Cell,
+    is_kept: impl Fn(usize) -> bool,
+) -> impl Iterator<Item = (Time, Batch)> {
+    let mut next = numbers.start;
+    std::iter::from_fn(move || {
+        let mut builder = (next < numbers.end).then(|| Builder::new(next, cell(next).time))?;
+        while next < numbers.end && !builder.is_full() {
+            builder.add(cell(next), is_kept((next - numbers.start) as usize));
+            next += 1;
+        }
+        Some((builder.began, builder.batch))
+    })
+}
+
+struct Builder {
+    batch: Batch,
+    began: Time,
     latest: Time,
     skipped: u32,
     sources: HashMap<(Origin, u8), u16, FixedState>,
 }
 
 impl Builder {
-    pub fn new(from: u64, began: Time) -> Self {
+    fn new(from: u64, began: Time) -> Self {
         let batch = Batch { from, until: from, ..Batch::default() };
         Self { batch, began, latest: began, skipped: 0, sources: HashMap::default() }
     }
 
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.batch.events.len() == MAX_EVENTS || self.batch.sources.len() == MAX_SOURCES
     }
 
     /// Takes the next event.
-    pub fn add(&mut self, Cell { event, time, .. }: Cell, is_kept: bool) {
+    fn add(&mut self, Cell { event, time, .. }: Cell, is_kept: bool) {
         let (sources, device) = (&mut self.batch.sources, event.device);
         let source = event.origin.map(|origin| {
             *self.sources.entry((origin, device)).or_insert_with(|| {
@@ -83,31 +105,118 @@ impl Builder {
     }
 }
 
-impl Batch {
-    /// The kept events with their numbers, or `None` if they make no sense.
-    pub fn events(&self, began: Time) -> Option<Vec<(u64, Time, Memory)>> {
-        self.until.checked_sub(self.from).filter(|length| (1..=CELLS).contains(length))?;
-        let (mut next, mut time) = (self.from, began.0);
-        let decode = |kept: &Kept| {
-            let number = next.checked_add(kept.skipped.into()).filter(|it| *it < self.until)?;
-            (next, time) = (number + 1, time.checked_add(kept.nanos)?);
-            let mut event =
-                TensorEvent { address: kept.address, bytes: 0, device: 0, origin: None };
-            if let Some((bytes, source)) = kept.made {
-                let source = self.sources.get(usize::from(source))?;
-                (event.bytes, event.device, event.origin) =
-                    (bytes, source.device, Some(source.origin));
-            }
-            Some((number, Time(time), event.memory()))
+/// One of postcard's lists. `quickly` is tried first on each item, and postcard reads the few that it
+/// refuses.
+#[inline]
+fn decode_list<T: DeserializeOwned>(
+    bytes: &mut &[u8],
+    quickly: impl Fn(&mut Decoder) -> Option<T>,
+) -> Option<Vec<T>> {
+    let (length, mut rest): (usize, _) = postcard::take_from_bytes(bytes).ok()?;
+    let mut items = Vec::with_capacity(length.min(MAX_EVENTS));
+    for _ in 0..length {
+        let mut decoder = Decoder::new(rest);
+        let (item, after) = match quickly(&mut decoder) {
+            Some(item) => (item, decoder.rest()),
+            None => postcard::take_from_bytes(rest).ok()?,
         };
-        self.events.iter().map(decode).collect()
+        items.push(item);
+        rest = after;
+    }
+    *bytes = rest;
+    Some(items)
+}
+
+impl Batch {
+    /// The reverse of serializing it with postcard, which would take three times as long.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let ((from, until), mut rest) = postcard::take_from_bytes(bytes).ok()?;
+        let sources = decode_list(&mut rest, |it| {
+            let origin =
+                Origin { thread: it.number()?.try_into().ok()?, stack: StackId(it.take(WORD)?) };
+            Some(Source {
+                origin,
+                device: it.take(1)? as u8,
+                folded: it.number()?.try_into().ok()?,
+            })
+        })?;
+        let events = decode_list(&mut rest, |it| {
+            let (skipped, nanos, address) =
+                (it.number()?.try_into().ok()?, it.number()?, it.number()?);
+            let made = match it.take(1)? {
+                0 => None,
+                1 => Some((it.number()?, it.number()?.try_into().ok()?)),
+                _ => return None,
+            };
+            Some(Kept { skipped, nanos, address, made })
+        })?;
+        Some(Self { from, until, sources, events })
     }
 
-    pub fn counts(&self) -> impl Iterator<Item = Memory> {
-        self.sources.iter().filter(|source| source.folded != 0).map(|source| Memory::Folded {
-            count: source.folded.into(),
-            device: Ordinal(source.device.into()),
-            origin: source.origin,
+    /// The number and the time of each kept event, or `None` if the events make no sense.
+    pub fn instants(&self, began: Time) -> Option<Vec<(u64, Time)>> {
+        self.until.checked_sub(self.from).filter(|length| (1..=CELLS).contains(length))?;
+        let (mut next, mut time) = (self.from, began.0);
+        let mut instants = Vec::with_capacity(self.events.len());
+        for kept in &self.events {
+            let number = next.checked_add(kept.skipped.into()).filter(|it| *it < self.until)?;
+            (next, time) = (number + 1, time.checked_add(kept.nanos)?);
+            if kept.made.is_some_and(|(_, source)| usize::from(source) >= self.sources.len()) {
+                return None;
+            }
+            instants.push((number, Time(time)));
+        }
+        Some(instants)
+    }
+
+    /// The kept events of a batch that has `instants`.
+    #[inline]
+    pub fn events(&self) -> impl Iterator<Item = TensorEvent> {
+        self.events.iter().map(|&Kept { address, made, .. }| match made {
+            Some((bytes, source)) => {
+                let Source { origin, device, .. } = self.sources[usize::from(source)];
+                TensorEvent { address, bytes, device, origin: Some(origin) }
+            }
+            None => TensorEvent { address, bytes: 0, device: 0, origin: None },
         })
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = Routine> {
+        self.sources.iter().filter(|source| source.folded != 0).map(|source| Routine::Folded {
+            count: source.folded.into(),
+            stack: source.origin.stack,
+            thread: source.origin.thread,
+            device: source.device,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::arbitrary::{number, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_batch_decodes_to_what_postcard_wrote(
+            rows in vec((prop::array::uniform5(number()), any::<bool>()), 0..20),
+        ) {
+            let mut batch = Batch { from: 3, until: 300, ..Batch::default() };
+            for ([first, nanos, address, bytes, last], is_made) in rows {
+                let origin = Origin { thread: first as u32, stack: StackId(address) };
+                batch.sources.push(Source { origin, device: bytes as u8, folded: last as u32 });
+                let made = is_made.then_some((bytes, last as u16));
+                batch.events.push(Kept { skipped: first as u32, nanos, address, made });
+            }
+            let bytes = postcard::to_stdvec(&batch).unwrap();
+            let again = postcard::to_stdvec(&Batch::decode(&bytes).unwrap()).unwrap();
+            prop_assert_eq!(&again, &bytes);
+            prop_assert!(Batch::decode(&bytes[..bytes.len() - 1]).is_none());
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::CELLS;
 use crate::layout::{WORD, hash};
-use crate::{Memory, Ordinal, Origin, StackId, Time};
+use crate::{Memory, Origin, Routine, StackId, Time};
 
 pub const WORDS: usize = 6;
 pub const BYTES: usize = WORDS * WORD;
@@ -47,12 +47,17 @@ impl Cell {
 impl TensorEvent {
     #[inline]
     pub fn memory(self) -> Memory {
+        self.routine().memory()
+    }
+
+    #[inline]
+    pub(crate) fn routine(self) -> Routine {
         let Self { address, bytes, device, origin } = self;
         match origin {
-            Some(origin) => {
-                Memory::Tensor { address, bytes, device: Ordinal(device.into()), origin }
+            Some(Origin { thread, stack }) => {
+                Routine::Tensor { address, bytes, stack, thread, device }
             }
-            None => Memory::TensorEnd { address },
+            None => Routine::TensorEnd { address },
         }
     }
 }

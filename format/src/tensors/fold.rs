@@ -32,8 +32,9 @@ pub struct Folder {
     largest: HashMap<(StackId, u8), u64, FixedState>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Gauge {
+    /// Only its changes matter. It starts high, since a folder may begin where tensors live already.
     now: u64,
     most: u64,
     /// The event of this stretch that raised `most`.
@@ -79,7 +80,7 @@ impl Folder {
     fn count(&mut self, event: &TensorEvent, index: usize) {
         let own = 1 + usize::from(event.device);
         if self.gauges.len() <= own {
-            self.gauges.resize(own + 1, Gauge::default());
+            self.gauges.resize(own + 1, Gauge { now: 1 << 62, most: 0, at: None });
         }
         for gauge in [0, own] {
             let gauge = &mut self.gauges[gauge];

@@ -7,11 +7,13 @@
 
 mod batch;
 mod cell;
+mod compact;
 mod fold;
 mod ring;
 mod stream;
 
 pub use cell::TensorEvent;
+pub use compact::Compactor;
 pub(crate) use ring::Ring;
 pub(crate) use stream::Stream;
 

@@ -6,18 +6,19 @@ use std::sync::{Mutex, OnceLock};
 
 use rustix::thread::{Timespec, nanosleep};
 
-use super::batch::Builder;
+use super::batch::batches;
 use super::cell::{self, Cell, TensorEvent};
 use super::fold::Folder;
 use super::{CELLS, PART_CELLS, PARTS, locate};
 use crate::layout::{Count, EVENTS_AT, State, WORD};
+use crate::writer::AHEAD;
 use crate::{Memory, OUT_OF_MEMORY, Record, Time, Writer};
 
 /// The thread that finds this many events folds them. The others go on in the rest of the ring.
 const STRETCH: u64 = CELLS / 8 * 7;
 /// In sixteenths of the run's cap: up to the first, every tensor is kept. Past the second, what is
 /// left is for the driver's calls and the tests' boundaries.
-const KEEP_ALL: u64 = 1;
+pub const KEEP_ALL: u64 = 1;
 const SHARE: u64 = 14;
 /// A full ring is waited for, in naps that add up to a few seconds.
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000 };
@@ -44,17 +45,23 @@ impl Writer {
     /// Gives the time that it recorded.
     #[inline]
     pub fn append_tensor(&self, event: TensorEvent) -> Option<Time> {
+        self.append_tensor_at(event, Time::now)
+    }
+
+    /// As `append_tensor`, with another clock.
+    #[inline]
+    pub fn append_tensor_at(&self, event: TensorEvent, now: impl FnOnce() -> Time) -> Option<Time> {
         let Some((number, [tag, words @ ..])) = self.claim_cell() else {
             self.lose_record();
             return None;
         };
         let shared = self.run.as_ref().map_or(0, |run| run.moments());
         let epoch = shared.wrapping_add(self.ring.moments.load(SeqCst)) as u32;
-        let time = Time::now();
+        let time = now();
         let body = Cell { event, time, epoch }.encode();
         words.iter().zip(body).for_each(|(word, value)| word.store(value, Relaxed));
         tag.store(cell::written(number, &body), Release);
-        self.mapping.word(EVENTS_AT).fetch_max(Count::of(number + 1).0, Release);
+        self.mapping.header(EVENTS_AT).fetch_max(Count::of(number + 1).0, Release);
         Some(time)
     }
 
@@ -64,6 +71,7 @@ impl Writer {
     }
 
     /// Call between taking the record's time and writing it.
+    #[inline(always)]
     pub(crate) fn note_moment(&self, record: &Record) {
         let is_shared = match record {
             Record::Boundary(_) | Record::Mark(_) | Record::Exit => true,
@@ -80,7 +88,7 @@ impl Writer {
     }
 
     fn events(&self) -> u64 {
-        Count(self.mapping.word(EVENTS_AT).load(Acquire)).number()
+        Count(self.mapping.header(EVENTS_AT).load(Acquire)).number()
     }
 
     /// Takes the first free cell by writing its tag, so a kill at any point leaves no gap.
@@ -104,16 +112,28 @@ impl Writer {
     #[inline]
     fn cell(&self, number: u64) -> Option<&[AtomicU64; cell::WORDS]> {
         let (part, offset) = locate(number);
-        let at = self.ring.parts[part].get_or_init(|| {
-            let slot = self.reserve(part as u64, PART_CELLS as usize * cell::BYTES)?;
-            let at = slot.at + 2 * WORD;
-            slot.settle(State::Ring);
-            Some(at)
-        });
-        Some(self.mapping.words((*at)? + offset))
+        let at = self.ring.parts[part].get_or_init(|| self.reserve_ring(part as u64));
+        self.mapping.prefetch((*at)? + offset + AHEAD);
+        // SAFETY: a cell within that part's slot, whose body is lent out only until it is settled.
+        Some(unsafe { self.mapping.words((*at)? + offset) })
+    }
+
+    /// Gives the offset of that part's cells in the first file.
+    #[cold]
+    fn reserve_ring(&self, part: u64) -> Option<usize> {
+        let bytes = PART_CELLS as usize * cell::BYTES;
+        let slot = self.reserve(part, bytes)?;
+        if slot.is_in_part() {
+            slot.cancel();
+            return self.reserve_late_ring(part, bytes);
+        }
+        let at = slot.at + 2 * WORD;
+        slot.settle(State::Ring);
+        Some(at)
     }
 
     #[cold]
+    #[inline(never)]
     fn make_room(&self, number: u64) -> Option<()> {
         for _ in 0..NAPS {
             if let Ok(mut folder) = self.ring.folder.try_lock() {
@@ -144,16 +164,15 @@ impl Writer {
                 words.map_or(cell::Body::default(), |words| words.map(|word| word.load(Relaxed))),
             )
         };
-        let is_kept = folder.choose(from..until, read);
-        let keeps_all = self.run.as_ref().is_some_and(|run| !run.is_past(KEEP_ALL));
-        let mut next = from;
-        while next < until {
-            let mut builder = Builder::new(next, read(next).time);
-            while next < until && !builder.is_full() {
-                builder.add(read(next), keeps_all || is_kept[(next - from) as usize]);
-                next += 1;
-            }
-            self.write(builder.began, &builder.batch)?.settle(State::Batch);
+        let is_kept = if self.run.as_ref().is_some_and(|run| !run.is_past(KEEP_ALL)) {
+            // The folder misses this stretch, so it must forget those before it.
+            *folder = Folder::default();
+            vec![true; (until - from) as usize]
+        } else {
+            folder.choose(from..until, read)
+        };
+        for (began, batch) in batches(from..until, read, |index| is_kept[index]) {
+            self.write(began, &batch)?.settle(State::Batch);
         }
         self.ring.folded.store(until, Release);
         Some(())

@@ -8,9 +8,10 @@ use foldhash::fast::RandomState;
 use super::batch::Batch;
 use super::cell::{self, Cell};
 use super::{PART_CELLS, PARTS, locate};
-use crate::layout::{State, WORD};
+use crate::bookmark::TensorBookmark;
+use crate::layout::{IN_FIRST_FILE, State, WORD};
 use crate::slots::{Halt, Slots, read_at};
-use crate::{Damage, Memory, Time};
+use crate::{Damage, Routine, Time};
 
 pub struct Stream {
     /// A batch is written long after its events, so batches are read ahead of the records.
@@ -18,9 +19,20 @@ pub struct Stream {
     parts: [Option<u64>; PARTS],
     /// The number of the first event that has not been through `ready`.
     next: u64,
-    ready: VecDeque<(u64, Time, Memory)>,
+    ready: VecDeque<(u64, Time, Routine)>,
     /// The live tensors that were read from the ring, with their numbers, until a batch covers them.
     unfolded: HashMap<u64, u64, RandomState>,
+}
+
+enum Taken {
+    Batch,
+    Other,
+}
+
+enum Refused {
+    Slot(Halt),
+    /// The batch at that offset makes no sense.
+    Batch(u64),
 }
 
 impl Stream {
@@ -28,6 +40,37 @@ impl Stream {
     pub fn new(at: u64) -> Self {
         let (ready, unfolded) = Default::default();
         Self { slots: Slots::new(at), parts: [None; PARTS], next: 0, ready, unfolded }
+    }
+
+    pub fn at(bookmark: TensorBookmark) -> Self {
+        Self {
+            slots: Slots::new(bookmark.position),
+            parts: std::array::from_fn(|part| bookmark.ring.get(part).copied().flatten()),
+            next: bookmark.next,
+            ready: bookmark
+                .ready
+                .iter()
+                .filter_map(|(number, time, memory)| Some((*number, *time, Routine::of(memory)?)))
+                .collect(),
+            unfolded: bookmark.unfolded.into_iter().collect(),
+        }
+    }
+
+    /// The records have been read up to `position`. The slots before it are taken in first, since a
+    /// process that makes no more tensors gives no other reason to pass them.
+    pub fn bookmark(&mut self, source: &mut (impl Read + Seek), position: u64) -> TensorBookmark {
+        while self.slots.position < position && self.take_slot(source, false).is_ok() {}
+        TensorBookmark {
+            position: self.slots.position,
+            ring: self.parts.to_vec(),
+            next: self.next,
+            ready: self
+                .ready
+                .iter()
+                .map(|&(number, time, it)| (number, time, it.memory()))
+                .collect(),
+            unfolded: self.unfolded.iter().map(|(address, made)| (*address, *made)).collect(),
+        }
     }
 
     pub fn position(&self) -> u64 {
@@ -50,8 +93,21 @@ impl Stream {
     }
 
     #[inline]
-    pub fn take(&mut self) -> Option<(Time, Memory)> {
-        self.ready.pop_front().map(|(_, time, memory)| (time, memory))
+    pub fn take(&mut self) -> Option<(Time, Routine)> {
+        self.ready.pop_front().map(|(_, time, routine)| (time, routine))
+    }
+
+    /// Hands over at most `room` of the events that are ready, while `is_due` holds of their numbers
+    /// and times.
+    #[inline]
+    pub fn take_while(
+        &mut self,
+        room: usize,
+        is_due: impl Fn(u64, Time) -> bool,
+    ) -> impl Iterator<Item = (Time, Routine)> {
+        let due =
+            self.ready.iter().take(room).take_while(|(number, time, _)| is_due(*number, *time));
+        self.ready.drain(..due.count()).map(|(_, time, routine)| (time, routine))
     }
 
     fn fill(
@@ -61,24 +117,11 @@ impl Stream {
         live: bool,
     ) -> Result<(), Halt> {
         let halt = loop {
-            let slot = match self.slots.next(source, live) {
-                Ok(slot) => slot,
-                Err(halt) => break halt,
-            };
-            match slot.state {
-                State::Ring => {
-                    let part = self.parts.get_mut(slot.first_word() as usize);
-                    part.map(|part| part.replace(slot.at + 2 * WORD as u64));
-                }
-                State::Batch => {
-                    let (at, began, batch) = (slot.at, Time(slot.first_word()), slot.decode());
-                    if batch.and_then(|batch| self.take_batch(&batch, began)).is_some() {
-                        return Ok(());
-                    }
-                    self.slots = Slots::new(at);
-                    return Err(Halt::Damaged(Damage::Corrupt(at)));
-                }
-                _ => {}
+            match self.take_slot(source, live) {
+                Ok(Taken::Batch) => return Ok(()),
+                Ok(Taken::Other) => {}
+                Err(Refused::Batch(at)) => return Err(Halt::Damaged(Damage::Corrupt(at))),
+                Err(Refused::Slot(halt)) => break halt,
             }
         };
         // What the ring has lost is in a batch beyond the place where the slots gave out.
@@ -88,15 +131,41 @@ impl Stream {
         })
     }
 
+    #[inline]
+    fn take_slot(&mut self, source: &mut (impl Read + Seek), live: bool) -> Result<Taken, Refused> {
+        let slot = self.slots.next(source, live).map_err(Refused::Slot)?;
+        match slot.state {
+            State::Ring => {
+                let (number, elsewhere) = (slot.first_word() as u8, slot.first_word() >> 8);
+                let at = if elsewhere == 0 { slot.at } else { IN_FIRST_FILE | elsewhere };
+                let part = self.parts.get_mut(usize::from(number));
+                part.map(|part| part.replace(at + 2 * WORD as u64));
+            }
+            State::Batch => {
+                let (at, began, batch) =
+                    (slot.at, Time(slot.first_word()), slot.contents().and_then(Batch::decode));
+                if batch.and_then(|batch| self.take_batch(&batch, began)).is_some() {
+                    return Ok(Taken::Batch);
+                }
+                self.slots = Slots::new(at);
+                return Err(Refused::Batch(at));
+            }
+            _ => {}
+        }
+        Ok(Taken::Other)
+    }
+
     fn take_batch(&mut self, batch: &Batch, began: Time) -> Option<()> {
-        let kept = batch.events(began).filter(|_| batch.from <= self.next)?;
+        let kept = batch.instants(began).filter(|_| batch.from <= self.next)?;
         // The frees of the tensors that it left out may be gone from the ring.
         for (address, made) in self.unfolded.extract_if(|_, made| *made < batch.until) {
-            if kept.binary_search_by_key(&made, |(number, ..)| *number).is_err() {
-                self.ready.push_back((made, Time(0), Memory::TensorEnd { address }));
+            if kept.binary_search_by_key(&made, |(number, _)| *number).is_err() {
+                self.ready.push_back((made, Time(0), Routine::TensorEnd { address }));
             }
         }
-        self.ready.extend(kept.into_iter().filter(|(number, ..)| *number >= self.next));
+        let events =
+            kept.iter().zip(batch.events()).skip(kept.partition_point(|it| it.0 < self.next));
+        self.ready.extend(events.map(|(&(number, time), event)| (number, time, event.routine())));
         if batch.from == self.next {
             self.ready.extend(batch.counts().map(|count| (batch.until - 1, Time(0), count)));
         }
@@ -125,7 +194,7 @@ impl Stream {
                     Some(_) => self.unfolded.insert(event.address, self.next),
                     None => self.unfolded.remove(&event.address),
                 };
-                self.ready.push_back((self.next, time, event.memory()));
+                self.ready.push_back((self.next, time, event.routine()));
             } else if tag != cell::pending(self.next) {
                 halt = Halt::Damaged(Damage::Corrupt(at));
                 break;

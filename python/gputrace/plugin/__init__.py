@@ -7,7 +7,7 @@ import pytest
 from gputrace._binary import GputraceError
 from gputrace._collector import Collector
 from gputrace._shim import is_traced
-from gputrace.plugin import launch, options
+from gputrace.plugin import children, launch, options, schedule
 from gputrace.plugin.gate import Gate
 from gputrace.plugin.scopes import Scopes
 from gputrace.plugin.summary import Summary
@@ -20,8 +20,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 # Outermost, so that output is not captured yet and no conftest has been imported.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, None]:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, args: list[str]
+) -> Generator[None, object, None]:
     given = early_config.known_args_namespace
+    schedule.check_flags(given, args)
     if launch.lacks_following(given) or (options.wants_tracing(given) and not is_traced()):
         launch.start_again_traced(early_config)
     yield
@@ -30,6 +33,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_configure(config: pytest.Config) -> None:
     for line in options.MARKERS:
         config.addinivalue_line("markers", line)
+    schedule.register_shard(config)
     if not is_traced():
         if options.wants_tracing(config.option):
             launch.refuse(config)
@@ -48,9 +52,14 @@ def pytest_configure(config: pytest.Config) -> None:
     if not collector.is_recording:
         # The library has said why.
         if collector.fail:
-            raise pytest.UsageError("gputrace: the gate cannot judge a run that is not recorded")
+            raise pytest.UsageError(
+                "gputrace: this run is not recorded, so its tests cannot be judged"
+            )
+        schedule.refuse(config, "this run is not recorded")
         return
     scopes = Scopes(collector)
     plugins = scopes, Gate(collector, scopes), Victims(collector), Summary(collector, config)
     for plugin in plugins:
         config.pluginmanager.register(plugin)
+    children.watch(config)
+    schedule.register(config, collector)

@@ -9,7 +9,7 @@ import pytest
 
 from gputrace import _binary
 from gputrace._collector import source_arguments
-from gputrace.plugin import options
+from gputrace.plugin import options, schedule
 
 _TRIED = "GPUTRACE_RELAUNCHED"
 _trouble = pytest.StashKey[str]()
@@ -44,9 +44,11 @@ def start_again_traced(config: pytest.Config) -> None:
 
 
 def refuse(config: pytest.Config) -> None:
-    """A gate that sees nothing must not pass; a mere report may be done without."""
+    """A gate that sees nothing must not pass, nor may workers share cards blindly;
+    a mere report may be done without.
+    """
     cause = config.stash.get(_trouble, "the plugin was loaded too late to start pytest again")
     message = f"gputrace cannot trace this run: {cause}; use `gputrace run -- COMMAND`"
-    if "fail" in options.flags(config.option):
+    if "fail" in options.flags(config.option) or schedule.has_workers(config):
         raise pytest.UsageError(message)
     print(message, file=sys.stderr)

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Generator, Iterator
 from os import getpid
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -14,9 +14,20 @@ from gputrace._binary import GputraceError, parse_size
 from gputrace._collector import Collector
 from gputrace._marks import mark
 from gputrace._pools import count_pools
+from gputrace._shim import write
 from gputrace.plugin import options
 
 _FIXTURE_VARIABLE = "GPUTRACE_FIXTURE"
+# As in the library's record of a test.
+_MAX_ID = 16_384
+
+
+class OpenFixture(NamedTuple):
+    name: str
+    key: str
+    value: object
+    # The test class of a class fixture, whose attributes count as the fixture's.
+    owner: type | None
 
 
 class Scopes:
@@ -29,19 +40,20 @@ class Scopes:
         # A fixture has ended with the open test, or it has a limit.
         self.needs_verdict = False
         self._announce(isolated=False)
+        mark("suite_start")
 
     def _announce(self, *, isolated: bool) -> None:
         collector = self._collector
-        mark("session", settings=collector.settings, gated=collector.fail, isolated=isolated)
+        mark("session", settings=collector.settings, gated=collector.is_gated, isolated=isolated)
 
     def has_open_fixtures(self) -> bool:
         return bool(self._open)
 
-    def open_fixtures(self) -> Iterator[tuple[str, object, type | None]]:
-        """Each one's key, value and class, the newest first."""
+    def open_fixtures(self) -> Iterator[OpenFixture]:
+        """The newest comes first."""
         for definition, (key, owner) in reversed(self._open.items()):
             if definition.cached_result is not None:
-                yield key, definition.cached_result[0], owner
+                yield OpenFixture(definition.argname, key, definition.cached_result[0], owner)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -56,10 +68,23 @@ class Scopes:
         if _FIXTURE_VARIABLE in os.environ:
             del os.environ[_FIXTURE_VARIABLE]
         outcome = yield
+        if outcome.excinfo and outcome.excinfo[0] in (
+            pytest.skip.Exception,
+            pytest.xfail.Exception,
+        ):
+            write("skipped", test=item.nodeid[:_MAX_ID])
         try:
             _mark_markers(item)
         except GputraceError as cause:
             outcome.force_exception(pytest.fail.Exception(f"gputrace: {cause}", pytrace=False))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        """A plan counts a fixture only for the tests that use it."""
+        if self._open:
+            used = getattr(getattr(item, "_request", None) or item, "fixturenames", ())
+            if unused := [it.argname for it in self._open if it.argname not in used]:
+                write("unused", fixtures=unused)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(

@@ -6,6 +6,9 @@ import pytest
 
 from gputrace._collector import Collector
 
+# pytest's status for trouble that is no test's. `gputrace check` gives an incomplete run the same.
+_INCOMPLETE = pytest.ExitCode.INTERNAL_ERROR
+
 
 class Summary:
     def __init__(self, collector: Collector, config: pytest.Config) -> None:
@@ -13,6 +16,7 @@ class Summary:
         self._config = config
         self._text = ""
         self._reaped: list[str] = []
+        self._warnings: dict[str, str] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -32,6 +36,8 @@ class Summary:
                 terminal.stats.pop("passed", None)
         if reaped := getattr(report, "gputrace_reaped", None):
             self._reaped.append(f"reaped after {report.nodeid}: {reaped.splitlines()[-1]}\n")
+        if warning := getattr(report, "gputrace_warning", None):
+            self._warnings[report.nodeid] = warning
         if table := getattr(report, "gputrace_table", None):
             terminal.write(f"\n{table}\n", flush=True)
 
@@ -42,15 +48,28 @@ class Summary:
         collector.end_session(settle=was_stopped or exitstatus != pytest.ExitCode.INTERRUPTED)
         if hasattr(self._config, "workerinput"):
             return
-        self._text, fails = collector.conclude()
-        self._text += "".join(self._reaped)
+        conclusion = collector.conclude()
+        self._text = conclusion.summary + "".join(self._reaped)
         if collector.trouble:
             self._text += f"gputrace: tests went on without the collector: {collector.trouble}\n"
-        # A leak that no test failed for, as when its rerun passed, still fails the gate.
-        if fails and collector.fail and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if not collector.is_gated or not (conclusion.fails or conclusion.losses):
+            return
+        if conclusion.losses:
+            self._text += "gputrace: records were lost, so a leak may have passed unseen\n"
+            self._text += "".join(f"  {cause}\n" for cause in conclusion.losses)
+        if not collector.fail:
+            self._text += "".join(f"WOULD FAIL {test}\n" for test in self._warnings)
+            self._text += "gputrace: this run would fail under --gputrace-fail\n"
+        elif session.exitstatus == pytest.ExitCode.OK:
+            # A leak that no test failed for, as when its rerun passed, still fails the gate.
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED if conclusion.fails else _INCOMPLETE
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._warnings:
+            terminalreporter.write_sep("=", "gputrace warnings", yellow=True)
+        for test, warning in self._warnings.items():
+            terminalreporter.write_sep("_", test, yellow=True)
+            terminalreporter.write_line(warning)
         terminalreporter.write_sep("=", "gputrace")
         terminalreporter.write(self._text)
 

@@ -76,6 +76,36 @@ macro_rules! export_diverted {
     };
 }
 
+/// Exports `$symbol`, a C++ function with no floating-point arguments. It passes the first three to
+/// `$choose`, then jumps to the function that `$choose` names. No frame of ours remains, so an
+/// exception never meets our unwinder.
+macro_rules! export_preceded {
+    ($name:ident = $symbol:literal => $choose:path) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $symbol)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "bti c",
+                "stp x29, x30, [sp, #-96]!",
+                ".cfi_def_cfa_offset 96", ".cfi_offset x29, -96", ".cfi_offset x30, -88",
+                "mov x29, sp",
+                "stp x0, x1, [sp, #16]", "stp x2, x3, [sp, #32]", "stp x4, x5, [sp, #48]",
+                "stp x6, x7, [sp, #64]", "str x8, [sp, #80]",
+                "bl {choose}",
+                "mov x16, x0",
+                "ldp x0, x1, [sp, #16]", "ldp x2, x3, [sp, #32]", "ldp x4, x5, [sp, #48]",
+                "ldp x6, x7, [sp, #64]", "ldr x8, [sp, #80]",
+                "ldp x29, x30, [sp], #96",
+                ".cfi_def_cfa_offset 0", ".cfi_restore x29", ".cfi_restore x30",
+                "br x16",
+                ".cfi_endproc",
+                choose = sym $choose,
+            )
+        }
+    };
+}
+
 /// Exports the variadic `$name(first, ...)`, whose other arguments are all pointers. `$target` gets
 /// `first` and those as one array: the seven in registers are stored just below those on the stack.
 macro_rules! export_variadic {

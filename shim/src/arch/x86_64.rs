@@ -66,6 +66,34 @@ macro_rules! export_diverted {
     };
 }
 
+/// Exports `$symbol`, a C++ function with no floating-point arguments. It passes the first three to
+/// `$choose`, then jumps to the function that `$choose` names. No frame of ours remains, so an
+/// exception never meets our unwinder.
+macro_rules! export_preceded {
+    ($name:ident = $symbol:literal => $choose:path) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $symbol)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "endbr64",
+                "sub rsp, 56",
+                ".cfi_adjust_cfa_offset 56",
+                "mov [rsp], rdi", "mov [rsp + 8], rsi", "mov [rsp + 16], rdx",
+                "mov [rsp + 24], rcx", "mov [rsp + 32], r8", "mov [rsp + 40], r9",
+                "call {choose}",
+                "mov rdi, [rsp]", "mov rsi, [rsp + 8]", "mov rdx, [rsp + 16]",
+                "mov rcx, [rsp + 24]", "mov r8, [rsp + 32]", "mov r9, [rsp + 40]",
+                "add rsp, 56",
+                ".cfi_adjust_cfa_offset -56",
+                "jmp rax",
+                ".cfi_endproc",
+                choose = sym $choose,
+            )
+        }
+    };
+}
+
 /// Exports the variadic `$name(first, ...)`, whose other arguments are all pointers. `$target` gets
 /// `first` and those as one array: the five in registers are stored just below those on the stack.
 macro_rules! export_variadic {

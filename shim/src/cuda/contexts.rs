@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use gputrace_format::{Memory, Ordinal, Overhead, Place};
+use gputrace_format::{Location, Memory, Ordinal, Overhead};
 
 use super::call::Call;
 use super::types::{CuResult, number};
@@ -14,7 +14,7 @@ use crate::recorder::Recorder;
 pub struct Green(Mutex<BTreeMap<u64, u32>>);
 
 fn begin(call: &Call, device: u32, effect: impl FnOnce(&mut Recorder)) -> CuResult {
-    call.then_or(effect, |_| (0, Place::Device(Ordinal(device))))
+    call.then_or(effect, |_| (0, Location::Device(Ordinal(device))))
 }
 
 fn record(recorder: &mut Recorder, handle: u64, device: u32, primary: bool) {
@@ -58,7 +58,7 @@ pub fn create_green(call: Call, out: *mut u64, device: u32) -> CuResult {
             green.insert(number(out), device);
         }
         record(recorder, 0, device, true);
-        let (place, origin) = (Place::Device(Ordinal(device)), recorder.origin());
+        let (place, origin) = (Location::Device(Ordinal(device)), recorder.origin());
         recorder.memory(Memory::Overhead { cause: Overhead::GreenContext, place, origin });
     })
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use gputrace_format::{Key, Kind, Memory, Origin, Overhead, Pending, Place, PoolId};
+use gputrace_format::{Key, Kind, Location, Memory, Origin, Overhead, PoolId};
 
 use super::call::Call;
 use super::types::{AllocationNode, CuResult, NodeParameters, Opaque, SUCCESS, number, read};
@@ -31,7 +31,7 @@ pub struct Known {
 struct Effects {
     allocations: Vec<AllocationNode>,
     frees: Vec<u64>,
-    places: Vec<Place>,
+    places: Vec<Location>,
 }
 
 impl Effects {
@@ -117,8 +117,8 @@ fn describe(recorder: &mut Recorder, executable: u64, graph: Opaque) {
     }
 }
 
-fn graph_pool(place: Place) -> Option<PoolId> {
-    if let Place::Device(device) = place { Some(PoolId::Graphs(device)) } else { None }
+fn graph_pool(place: Location) -> Option<PoolId> {
+    if let Location::Device(device) = place { Some(PoolId::Graphs(device)) } else { None }
 }
 
 fn with_executables<T>(
@@ -139,7 +139,7 @@ pub fn launch(call: Call, executable: u64) -> CuResult {
     let frees = call.observe(|recorder| {
         let releases =
             effects.frees.iter().map(|address| Memory::Release { key: Key::Pointer(*address) });
-        releases.filter_map(|release| recorder.announce(release)).collect::<Vec<_>>()
+        releases.map(|release| recorder.announce(release)).collect::<Vec<_>>()
     });
     let wanted =
         effects.allocations.iter().fold(0, |sum: u64, node| sum.saturating_add(node.bytes));
@@ -147,11 +147,7 @@ pub fn launch(call: Call, executable: u64) -> CuResult {
         effects.allocations.iter().for_each(|node| record_allocation(recorder, node));
         pools::record_reserves(recorder);
     });
-    frees.into_iter().flatten().for_each(if result == SUCCESS {
-        Pending::commit
-    } else {
-        Pending::cancel
-    });
+    frees.into_iter().flatten().for_each(|free| free.settle(result == SUCCESS));
     result
 }
 

@@ -1,17 +1,20 @@
 //! Plain, pitched, managed and pinned memory, all of which ends with its context.
 
-use gputrace_format::{Key, Kind, Memory, Place};
+use gputrace_format::{Key, Kind, Location, Memory};
 
 use super::call::{Block, Call};
 use super::types::{CuResult, number};
 use crate::recorder::Recorder;
 
-fn place_of(kind: Kind, recorder: &mut Recorder) -> Place {
-    if kind == Kind::Pinned { Place::Host } else { recorder.current_place() }
+#[inline(always)]
+fn place_of(kind: Kind, recorder: &mut Recorder) -> Location {
+    if kind == Kind::Pinned { Location::Host } else { recorder.current_place() }
 }
 
+#[inline(always)]
 fn create(call: Call, kind: Kind, wanted: u64, made: impl FnOnce() -> (Key, u64)) -> CuResult {
-    call.then_or(
+    call.then_routine(
+        #[inline(always)]
         |recorder| {
             let ((key, bytes), place) = (made(), place_of(kind, recorder));
             if bytes != 0 {

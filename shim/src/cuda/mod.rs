@@ -7,6 +7,7 @@ mod contexts;
 pub mod descriptors;
 mod graphs;
 mod hook;
+mod large_blocks;
 mod linear;
 mod lookup;
 mod pools;
@@ -30,6 +31,7 @@ pub struct State {
     graphs: graphs::Known,
     green_contexts: contexts::Green,
     descriptors: descriptors::Exported,
+    large_blocks: large_blocks::LargeBlocks,
 }
 
 impl State {

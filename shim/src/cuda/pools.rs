@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputrace_format::{Key, Kind, Memory, Place, PoolId};
+use gputrace_format::{Key, Kind, Location, Memory, PoolId};
 
 use super::call::{Block, Call};
 use super::graphs;
@@ -25,11 +25,11 @@ pub struct Watched {
 
 struct Pool {
     id: PoolId,
-    place: Place,
+    place: Location,
     reserved: u64,
 }
 
-pub fn watch(recorder: &Recorder, id: PoolId, place: Place) {
+pub fn watch(recorder: &Recorder, id: PoolId, place: Location) {
     let watched = &recorder.process.cuda.pools;
     if let Ok(mut pools) = watched.pools.lock()
         && !pools.iter().any(|pool| pool.id == id)

@@ -1,10 +1,13 @@
-//! What we ask the driver for ourselves. Each call only reads, makes no context, is legal during
-//! stream capture or is made so, and may be missing. They go to the driver itself, past every preload.
+//! What we ask the driver for ourselves. Each call only reads, makes no context, and may be missing.
+//! The calls go to the driver itself, past every preload.
+//!
+//! None may invalidate a stream capture, so every question about an amount of memory is asked through
+//! `relaxed`. The others only read the thread's state, or describe a device, a pointer or a graph.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 
-use gputrace_format::{Device, Driver, Ordinal, Place};
+use gputrace_format::{Device, Driver, Location, Ordinal};
 
 use super::types::{AllocationNode, CuResult, Opaque, SUCCESS};
 use crate::loader::{self, Object};
@@ -67,7 +70,7 @@ macro_rules! ask {
 
 pub struct PooledPointer {
     pub pool: Option<u64>,
-    pub place: Place,
+    pub place: Location,
     pub is_managed: bool,
 }
 
@@ -118,19 +121,21 @@ impl Queries {
         }
     }
 
+    #[inline(always)]
     pub(super) fn current_context(&self) -> Option<u64> {
         ask!(self.context, |out| (out)).filter(|context| *context != 0)
     }
 
+    #[inline(always)]
     pub(super) fn current_device(&self) -> Option<Ordinal> {
         ask!(self.device, |out| (out)).map(Ordinal)
     }
 
     /// The driver tells only of the current device.
-    pub fn free_bytes(&self, place: Place) -> Option<u64> {
+    pub fn free_bytes(&self, place: Location) -> Option<u64> {
         let mut total = 0;
-        self.current_device().filter(|current| Place::Device(*current) == place)?;
-        ask!(self.info, |out| (out, &raw mut total))
+        self.current_device().filter(|current| Location::Device(*current) == place)?;
+        self.relaxed(|| ask!(self.info, |out| (out, &raw mut total)))
     }
 
     pub(super) fn primary_is_active(&self, device: u32) -> Option<bool> {
@@ -152,8 +157,8 @@ impl Queries {
             ask!(self.pointer, |out| (4, ATTRIBUTES.as_ptr(), slots(out).as_ptr(), address))?;
         let place = match memory_type {
             0 => return None,
-            HOST => Place::Host,
-            _ => Place::Device(Ordinal(device as u32)),
+            HOST => Location::Host,
+            _ => Location::Device(Ordinal(device as u32)),
         };
         Some(PooledPointer {
             pool: (pool != 0).then_some(pool),
@@ -179,7 +184,7 @@ impl Queries {
 
     pub(super) fn graph_reserve(&self, device: Ordinal) -> Option<u64> {
         const RESERVED_NOW: u32 = 2;
-        ask!(self.graph_memory, |out| (device.0, RESERVED_NOW, out))
+        self.relaxed(|| ask!(self.graph_memory, |out| (device.0, RESERVED_NOW, out)))
     }
 
     pub(super) fn nodes(&self, graph: Opaque) -> Option<Vec<Opaque>> {

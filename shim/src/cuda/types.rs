@@ -1,6 +1,6 @@
 //! The parts of the driver's structures that we read, and how we read the program's memory.
 
-use gputrace_format::{Ordinal, Place};
+use gputrace_format::{Location, Ordinal};
 
 /// An integer, not an enum: a newer driver has results that we do not know.
 pub type CuResult = i32;
@@ -32,13 +32,13 @@ pub struct Properties {
 }
 
 impl Properties {
-    pub fn place(self) -> Place {
+    pub fn place(self) -> Location {
         match self.location_type {
-            1 => Place::Device(Ordinal(self.location_id)),
-            2..=4 => Place::Host,
+            1 => Location::Device(Ordinal(self.location_id)),
+            2..=4 => Location::Host,
             // A locality domain, whose first byte is its device.
-            6 => Place::Device(Ordinal(self.location_id & 0xff)),
-            _ => Place::Unknown,
+            6 => Location::Device(Ordinal(self.location_id & 0xff)),
+            _ => Location::Unknown,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Virtual memory management: handles, and the mappings and bindings that keep their memory alive.
 
-use gputrace_format::{Binding, Key, Kind, Memory, Ordinal, Place, Target};
+use gputrace_format::{Binding, Key, Kind, Location, Memory, Ordinal, Target};
 
 use super::call::{Block, Call};
 use super::types::{CuResult, Properties, number, read};
 
 pub fn create(call: Call, out: *mut u64, bytes: u64, properties: *const Properties) -> CuResult {
-    let place = || read(properties).map_or(Place::Unknown, Properties::place);
+    let place = || read(properties).map_or(Location::Unknown, Properties::place);
     call.then_or(
         |recorder| {
             let key = Key::Handle(number(out));
@@ -20,7 +20,7 @@ pub fn create(call: Call, out: *mut u64, bytes: u64, properties: *const Properti
 pub fn create_holder(call: Call, key: impl FnOnce() -> Key) -> CuResult {
     call.then(0, |recorder| {
         recorder.allocate(
-            Block { key: key(), bytes: 0, kind: Kind::Multicast, place: Place::Unknown },
+            Block { key: key(), bytes: 0, kind: Kind::Multicast, place: Location::Unknown },
             None,
             None,
         );

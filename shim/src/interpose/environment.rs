@@ -34,7 +34,9 @@ fn changing(name: *const c_char, value: *const c_char) -> Option<()> {
                 text(value).map(CStr::to_string_lossy).as_deref(),
             );
         }),
-        pytest::VERSION_VARIABLE => observe(&Inside::enter()?, pytest::version_variable_changes),
+        pytest::VERSION_VARIABLE => observe(&Inside::enter()?, |recorder| {
+            pytest::version_variable_changes(recorder, !value.is_null());
+        }),
         _ => None,
     }
 }

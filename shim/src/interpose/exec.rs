@@ -1,5 +1,6 @@
 //! The `exec` family and `posix_spawn`. An exec gives all of a process's GPU memory back, and the
-//! new program may never write a log to say so. This runs in vforked children: no allocation.
+//! new program may never write a log to say so. This runs in vforked children and in signal
+//! handlers, so it allocates nothing and takes no lock.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -118,9 +119,9 @@ extern "C" fn execveat(
     replacing(|| {
         // SAFETY: the program's own arguments, and a valid environment.
         follow::with_ours(environment, &|environment| unsafe {
-            match EXECVEAT.permanent() {
+            match EXECVEAT.is_found() {
                 // glibc has a function for it only from 2.34.
-                0 => libc::syscall(
+                false => libc::syscall(
                     libc::SYS_execveat,
                     directory,
                     path,
@@ -128,7 +129,7 @@ extern "C" fn execveat(
                     environment,
                     flags,
                 ) as c_int,
-                _ => {
+                true => {
                     call_next!(EXECVEAT, (directory => c_int, path => Text, arguments => List, environment => List, flags => c_int) -> c_int)
                 }
             }

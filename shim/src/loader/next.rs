@@ -27,6 +27,11 @@ impl Next {
         }
     }
 
+    /// What an earlier search found. It never searches, so it takes no lock even if there is none.
+    pub fn is_found(&self) -> bool {
+        self.address.load(Acquire) != 0
+    }
+
     /// For the driver's, which may be absent, or be unloaded and come back elsewhere.
     #[inline]
     pub fn current(&self) -> Option<usize> {

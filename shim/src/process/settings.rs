@@ -2,6 +2,7 @@
 
 use std::env::{var, var_os};
 use std::ffi::{CString, OsStr};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf, absolute};
 use std::sync::atomic::AtomicBool;
@@ -19,6 +20,7 @@ use crate::{interpose, loader, pytest};
 
 /// Names a run directory about which an ancestor has already complained.
 const UNWRITABLE_VARIABLE: &str = "GPUTRACE_UNWRITABLE";
+const HOLDERS_VARIABLE: &str = "GPUTRACE_HOLDERS";
 pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 
 pub struct Settings {
@@ -29,6 +31,8 @@ pub struct Settings {
     pub cap: usize,
     /// The length of the log at which tensors stop being recorded.
     pub tensor_limit: u64,
+    /// Whether a Python process may be asked what keeps its memory.
+    pub finds_holders: bool,
     complained: AtomicBool,
 }
 
@@ -43,6 +47,7 @@ pub fn get() -> &'static Settings {
                 .into(),
             cap: caps::RUN.bytes() as usize,
             tensor_limit: caps::TENSORS.bytes(),
+            finds_holders: var(HOLDERS_VARIABLE).as_deref() != Ok("0"),
             inherited_test: var(pytest::TEST_VARIABLE).ok(),
             directory,
         })
@@ -55,10 +60,17 @@ fn say(line: &str) {
 
 impl Settings {
     /// Says once, on standard error, that nothing can be recorded.
-    pub fn complain(&self, cause: &dyn std::fmt::Display) {
+    pub fn complain(&self, cause: &io::Error) {
         if !self.complained.swap(true, Relaxed) {
+            let remedy = match cause.kind() {
+                // A log is mapped at the size of the run's cap.
+                io::ErrorKind::OutOfMemory => {
+                    format!("raise `ulimit -v`, or lower {}", caps::RUN.variable)
+                }
+                _ => format!("set {DIRECTORY_VARIABLE} to a writable folder"),
+            };
             let line = format!(
-                "gputrace: cannot write to {}: {cause}. The program runs untraced; set {DIRECTORY_VARIABLE} to a writable folder.\n",
+                "gputrace: cannot write to {}: {cause}. The program runs untraced; {remedy}.\n",
                 self.directory.display()
             );
             say(&line);
@@ -71,7 +83,7 @@ impl Settings {
         if var_os(LINEAGE_VARIABLE).is_none() {
             caps::complaints().for_each(|line| say(&format!("gputrace: {line}\n")));
             if let Err(cause) = could_create(&self.directory) {
-                self.complain(&cause);
+                self.complain(&cause.into());
                 set(UNWRITABLE_VARIABLE, self.directory.as_os_str().as_bytes());
             }
         }

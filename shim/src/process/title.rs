@@ -10,16 +10,25 @@ use gputrace_format::{Record, Time};
 use super::procfs;
 
 const CHECK_EVERY_NANOS: u64 = 100_000_000;
+/// An engine sets its title just before its first allocations, and may be killed soon after. A test
+/// suite goes on to make a thousand new stacks a second, too many to read `/proc` for each.
+const CHECKED_STACKS: u64 = 256;
 
 #[derive(Default)]
 pub struct Title {
     recorded: AtomicU64,
     checked: AtomicU64,
+    stacks: AtomicU64,
 }
 
 impl Title {
     pub fn is_due(&self, now: Time) -> bool {
         now.0.saturating_sub(self.checked.load(Relaxed)) > CHECK_EVERY_NANOS
+    }
+
+    /// Counts a stack that is new.
+    pub fn is_due_for_stack(&self) -> bool {
+        self.stacks.fetch_add(1, Relaxed) < CHECKED_STACKS
     }
 
     /// The record to write, unless the log has it already.

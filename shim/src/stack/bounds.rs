@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 
+use crate::cancellation;
+
 thread_local! {
     /// The lowest and highest address of this thread's own stack.
     static OWN: OnceCell<(u64, u64)> = const { OnceCell::new() };
@@ -46,7 +48,9 @@ impl Bounds {
 }
 
 #[cold]
+#[inline(never)]
 fn own_stack() -> Option<(u64, u64)> {
+    let _cancellation = cancellation::Postponed::now();
     let mut attributes = MaybeUninit::uninit();
     let (mut bottom, mut size) = (std::ptr::null_mut(), 0);
     // SAFETY: the attributes are read and destroyed only after they were filled in.

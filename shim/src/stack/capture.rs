@@ -1,23 +1,27 @@
 //! Takes the calling thread's stack, and defines it in the log if it is new.
 
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 
 use foldhash::quality::FixedState;
 use gputrace_format::{CodeId, Frame, ModuleId, Record, StackId};
 
+use super::known_lines::KnownLines;
 use super::python::{self, PythonFrame};
 use super::snapshot::Module;
 use super::unwind::{self, NativeFrame};
 use super::workspace::Workspace;
 use super::{Bounds, Lease, Snapshot};
 use crate::arch::Registers;
+use crate::cancellation;
 use crate::process::Process;
 
 /// These stand in `Seen` for records that have no id.
 const PYTHON_RECORD: u64 = 1;
 const WORKSPACE_RECORD: u64 = 2;
+const DROPOUT_RECORD: u64 = 3;
 
-#[inline]
+#[inline(always)]
 pub fn capture(
     process: &Process,
     space: &mut Lease,
@@ -35,14 +39,29 @@ pub fn capture(
     learn(process, space, registers, bounds)
 }
 
-#[inline]
+/// `None` for a thread that has no Python frames.
+pub fn capture_python(process: &Process, lease: &mut Lease, bounds: Bounds) -> Option<StackId> {
+    lease.snapshot.python.as_ref()?;
+    let id = identify(&lease.snapshot, 0);
+    if !process.stacks.seen.has(id.0) {
+        let python = Some(lease.python_frames(bounds)).filter(|frames| !frames.is_empty())?;
+        let definitions = Definitions::new(process, lease);
+        definitions
+            .once(id.0, || Record::Stack { id, frames: definitions.interleave(&[], &python) });
+    }
+    Some(id)
+}
+
+#[inline(always)]
 fn identify(snapshot: &Snapshot, native: u64) -> StackId {
     let python = snapshot.python.as_ref().map_or(0, |python| python.hash_frames());
     StackId(FixedState::default().hash_one((native, python)))
 }
 
 #[cold]
+#[inline(never)]
 fn learn(process: &Process, lease: &mut Lease, registers: Registers, bounds: Bounds) -> StackId {
+    let _cancellation = cancellation::Postponed::now();
     lease.refresh();
     let space = &mut **lease;
     let miss = space.known.find(registers, bounds).err();
@@ -57,10 +76,9 @@ fn learn(process: &Process, lease: &mut Lease, registers: Registers, bounds: Bou
     }
     let id = identify(&space.snapshot, native);
     process.stacks.seen.once(id.0, || {
-        process.record_title();
-        lease.python_frames(bounds);
-        let frames = Definitions { process, snapshot: &lease.snapshot }
-            .interleave(&lease.unwinding.frames, &lease.python);
+        process.note_new_stack();
+        let frames = Definitions::new(process, lease)
+            .interleave(&lease.unwinding.frames, &lease.python_frames(bounds));
         process.record(&Record::Stack { id, frames });
     });
     id
@@ -70,21 +88,30 @@ fn learn(process: &Process, lease: &mut Lease, registers: Registers, bounds: Bou
 struct Definitions<'a> {
     process: &'a Process,
     snapshot: &'a Snapshot,
+    lines: &'a KnownLines,
 }
 
-impl Definitions<'_> {
-    /// A Python frame goes just inside the native frame of the interpreter loop that runs it.
+impl<'a> Definitions<'a> {
+    fn new(process: &'a Process, space: &'a Workspace) -> Self {
+        Self { process, snapshot: &space.snapshot, lines: &space.lines }
+    }
+
+    /// A Python frame goes just inside the native frame of the interpreter loop that runs it, and
+    /// stands for the interpreter's own frames. Those are half of a stack under pytest.
     fn interleave(&self, native: &[NativeFrame], python: &[PythonFrame]) -> Vec<Frame> {
         self.interpreter();
-        self.workspace_code();
+        self.pytorch_code();
         let truncated = native.len() == unwind::MAX_FRAMES || python.len() == python::MAX_FRAMES;
         let mut frames = Vec::with_capacity(native.len() + python.len() + 1);
+        let hidden = self.snapshot.interpreter().filter(|_| !python.is_empty()).unwrap_or_default();
         let mut python = python.iter().peekable();
         for frame in native {
             while let Some(inner) = python.next_if(|inner| inner.anchor < frame.top) {
                 frames.push(self.python(inner));
             }
-            frames.extend(self.native(frame.address));
+            if !hidden.contains(&frame.address) {
+                frames.extend(self.native(frame.address));
+            }
         }
         frames.extend(python.map(|frame| self.python(frame)));
         frames.extend(truncated.then_some(Frame::Truncated));
@@ -105,10 +132,13 @@ impl Definitions<'_> {
     }
 
     fn python(&self, frame: &PythonFrame) -> Frame {
-        let (file, function) = (frame.file(), frame.function());
-        let id = CodeId(FixedState::default().hash_one((&file, &function)));
-        self.once(id.0, || Record::Code { id, file: file.text(), function: function.text() });
-        Frame::Python { code: id, line: frame.line() }
+        let key = self.snapshot.python.as_ref().map_or(0, |python| python.hash_frame(frame));
+        self.lines.get_or_find(key, || {
+            let (file, function) = (frame.file(), frame.function());
+            let id = CodeId(FixedState::default().hash_one((&file, &function)));
+            self.once(id.0, || Record::Code { id, file: file.text(), function: function.text() });
+            Frame::Python { code: id, line: frame.line() }
+        })
     }
 
     fn interpreter(&self) {
@@ -123,17 +153,23 @@ impl Definitions<'_> {
         }
     }
 
-    fn workspace_code(&self) {
-        if let Some(code) = &self.snapshot.workspace_code
+    /// Where PyTorch makes the tensors that it keeps for its libraries.
+    fn pytorch_code(&self) {
+        self.code(WORKSPACE_RECORD, &self.snapshot.workspace_code, |module, [start, end]| {
+            Record::WorkspaceCode { module, start, end }
+        });
+        self.code(DROPOUT_RECORD, &self.snapshot.dropout_code, |ModuleId(module), [start, end]| {
+            let fields = format!(r#""module":{module},"start":{start},"end":{end}"#);
+            Record::Mark(format!(r#"{{"mark":"dropout_code",{fields}}}"#))
+        });
+    }
+
+    fn code(&self, id: u64, code: &Option<Range<u64>>, record: fn(ModuleId, [u64; 2]) -> Record) {
+        if let Some(code) = code
             && let Some(module) = self.snapshot.module_at(code.start)
         {
-            let [start, end] =
-                [code.start, code.end].map(|address| address.wrapping_sub(module.bias));
-            self.once(WORKSPACE_RECORD, || Record::WorkspaceCode {
-                module: self.module(module),
-                start,
-                end,
-            });
+            let extent = [code.start, code.end].map(|address| address.wrapping_sub(module.bias));
+            self.once(id, || record(self.module(module), extent));
         }
     }
 

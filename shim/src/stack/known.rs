@@ -41,6 +41,8 @@ enum Fork {
 pub struct Stack {
     root: Root,
     clues: Range<usize>,
+    /// Whether one of its clues is the frame register, and not a word of the stack.
+    needs_register: bool,
     /// Of its frames.
     pub hash: u64,
     /// The last id, of these frames with Python ones, that the log was seen to define.
@@ -52,14 +54,14 @@ pub struct Stack {
 pub struct Miss(Fork, Root);
 
 impl Known {
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, registers: Registers, bounds: Bounds) -> Result<&mut Stack, Miss> {
         let root = [registers.pc, registers.sp, bounds.top()];
         let frame = Registers::frame_in(&registers.for_unwinding());
         let guess = self.stacks.get(self.last).map(|last| last.successor);
         let is_right = |guess: &usize| {
             let stack = &self.stacks[*guess];
-            stack.root == root && self.first_wrong(stack.clues.clone(), frame).is_none()
+            stack.root == root && !stack.needs_register && self.all_hold(stack.clues.clone())
         };
         self.last = match guess.filter(is_right) {
             Some(guess) => guess,
@@ -68,6 +70,7 @@ impl Known {
         Ok(&mut self.stacks[self.last])
     }
 
+    #[inline(never)]
     fn search(&mut self, root: Root, frame: u64) -> Result<usize, Miss> {
         let (mut fork, mut depth) = (Fork::Root(root), 0);
         while let Some(&index) = self.forks.get(&fork) {
@@ -79,6 +82,14 @@ impl Known {
             (fork, depth) = (Fork::Word(place, word), place - start + 1);
         }
         Err(Miss(fork, root))
+    }
+
+    /// As `first_wrong`, with no branch for each clue. None may be the frame register.
+    #[inline(always)]
+    fn all_hold(&self, places: Range<usize>) -> bool {
+        // SAFETY: a clue lies between its root's stack pointer and top, and so on our live stack.
+        let difference = |&(at, word): &Clue| unsafe { (at as *const u64).read_volatile() } ^ word;
+        self.clues[places].iter().map(difference).fold(0, |all, one| all | one) == 0
     }
 
     /// Call only for a stack with the calling thread's root.
@@ -97,10 +108,11 @@ impl Known {
     pub fn add(&mut self, Miss(fork, root): Miss, clues: &[Clue], hash: u64, total: &AtomicUsize) {
         let start = self.clues.len();
         self.clues.extend(clues);
+        let needs_register = clues.iter().any(|(at, _)| *at == REGISTER);
         self.forks.insert(fork, self.stacks.len());
         let (clues, defined) = (start..self.clues.len(), StackId::default());
         let weight = clues.len() + STACK;
-        self.stacks.push(Stack { root, clues, hash, defined, successor: 0 });
+        self.stacks.push(Stack { root, clues, needs_register, hash, defined, successor: 0 });
         if total.fetch_add(weight, Relaxed) > MAX_CLUES && self.weight() > MAX_CLUES / 64 {
             self.forget(total);
         }

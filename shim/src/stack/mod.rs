@@ -3,6 +3,7 @@
 mod bounds;
 mod capture;
 mod known;
+mod known_lines;
 mod python;
 mod seen;
 mod snapshot;
@@ -10,7 +11,7 @@ mod unwind;
 mod workspace;
 
 pub use bounds::Bounds;
-pub use capture::capture;
+pub use capture::{capture, capture_python};
 pub use python::PythonFrame;
 pub use snapshot::Snapshot;
 pub use workspace::{Lease, Shared};

@@ -24,6 +24,7 @@ pub struct Snapshot {
     pub(super) unwinder: UnwinderNative<&'static [u8], MayAllocateDuringUnwind>,
     pub(super) python: Option<Interpreter>,
     pub(super) workspace_code: Option<Range<u64>>,
+    pub(super) dropout_code: Option<Range<u64>>,
     pub driver: Queries,
 }
 
@@ -55,6 +56,7 @@ impl Snapshot {
         }
         self.python = loader::visit(Interpreter::symbols).map(Interpreter::new);
         self.workspace_code = loader::visit(crate::pytorch::workspace_code);
+        self.dropout_code = loader::visit(crate::pytorch::dropout_code);
         self.driver = Queries::find();
         true
     }
@@ -79,6 +81,15 @@ impl Snapshot {
     pub(super) fn module_at(&self, address: u64) -> Option<&Module> {
         let after = self.modules.partition_point(|module| module.extent.start <= address);
         self.modules[..after].last().filter(|module| module.extent.contains(&address))
+    }
+
+    pub fn has_readable_python(&self) -> bool {
+        self.python.as_ref().is_some_and(Interpreter::is_readable)
+    }
+
+    /// The addresses of the module that holds CPython.
+    pub fn interpreter(&self) -> Option<Range<u64>> {
+        Some(self.module_at(self.python.as_ref()?.address())?.extent.clone())
     }
 
     pub(super) fn describe(&self, module: &Module) -> Record {

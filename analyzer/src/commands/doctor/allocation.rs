@@ -40,6 +40,6 @@ fn find(directory: &Path) -> Result<String> {
     );
     let site = process.sites.iter().find(|site| site.held_bytes == KEPT).context(unseen)?;
     ensure!(site.origin.stack.len() > 1, "the allocation was traced without its stack");
-    let card = site.device.as_ref().map_or("the card".into(), |uuid| report.label(uuid));
+    let card = site.device.as_ref().map_or("the GPU".into(), |uuid| report.label(uuid));
     Ok(format!("{KEPT} allocated on {card} and found in the trace, with its stack"))
 }

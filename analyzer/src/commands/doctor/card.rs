@@ -56,13 +56,13 @@ fn remedy(code: u32) -> String {
     let remedy = match (code, std::env::var("CUDA_VISIBLE_DEVICES")) {
         (100 | 101, Ok(visible)) => {
             return format!(
-                "CUDA_VISIBLE_DEVICES is {visible:?}; unset it, or name cards that exist"
+                "CUDA_VISIBLE_DEVICES is {visible:?}; unset it, or name GPUs that exist"
             );
         }
-        (100, _) => "see whether `nvidia-smi` lists a card, and that you may open /dev/nvidia*",
-        (2, _) => "the card is full; `gputrace ps` shows who holds it",
+        (100, _) => "see whether `nvidia-smi` lists a GPU, and that you may open /dev/nvidia*",
+        (2, _) => "the GPU is full; `gputrace ps` shows who holds it",
         (34, _) => "that is the toolkit's stub; take its `stubs` folder off LD_LIBRARY_PATH",
-        (46, _) => "the card is busy or exclusive; choose another with CUDA_VISIBLE_DEVICES",
+        (46, _) => "the GPU is busy or exclusive; choose another with CUDA_VISIBLE_DEVICES",
         (802, _) => "start NVIDIA's fabric manager, and wait until it is ready",
         (803 | 804, _) => {
             "this libcuda does not fit the kernel's module; take any `compat` folder off \
@@ -74,20 +74,20 @@ fn remedy(code: u32) -> String {
 }
 
 pub fn nvml(machine: &Machine) -> Check {
-    let lacking = "so reports lack the card's own figures, and untraced processes go unseen";
+    let lacking = "so reports lack the GPU's own figures, and untraced processes go unseen";
     let check = |message| Check::new("nvml", message);
     match (&machine.nvml, &machine.driver) {
         (_, Err(Refusal::Crashed(_))) | (Err(_), Err(Refusal::NotLoaded(_))) => {
             Check::skipped("nvml", "it comes with the driver")
         }
         (Err(cause), _) => check(format!("{cause}, {lacking}")).warning(IN_CONTAINER),
-        (Ok(nvml), _) if nvml.cards == 0 => check(format!("it lists no card, {lacking}"))
+        (Ok(nvml), _) if nvml.cards == 0 => check(format!("it lists no GPU, {lacking}"))
             .warning("see whether `nvidia-smi -L` lists one for this user"),
         (Ok(nvml), _) if nvml.lists_us == Some(false) => {
             let message = "it does not list processes by this machine's or container's pids, so \
                 what untraced processes hold is `unmatched`; leaks are still found";
             check(message.into()).warning("in a container, share the host's pids: `--pid=host`")
         }
-        (Ok(nvml), _) => check(format!("driver {}, {}", nvml.version, count(nvml.cards, "card"))),
+        (Ok(nvml), _) => check(format!("driver {}, {}", nvml.version, count(nvml.cards, "GPU"))),
     }
 }

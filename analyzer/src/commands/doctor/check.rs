@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::render::plain;
+use crate::text::plain;
 use crate::units::count;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -81,7 +81,7 @@ impl Diagnosis {
             (0, warnings) => format!("tracing works, with {}", count(warnings, "warning")),
             (problems, _) => count(problems, "problem"),
         };
-        let simulated = if self.simulated { " (simulated cards; no GPU was tried)" } else { "" };
+        let simulated = if self.simulated { " (simulated GPUs; no GPU was tried)" } else { "" };
         text + &format!("gputrace {}: {verdict}{simulated}\n", self.version)
     }
 }

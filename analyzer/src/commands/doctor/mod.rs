@@ -25,7 +25,7 @@ use probe::Probe;
 /// Check that tracing works here: exit 0 if it does, and 1 on a problem, which comes with its remedy
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Use simulated cards in place of the driver, such as 4x80GiB
+    /// Use simulated GPUs in place of the driver, such as 4x80GiB
     #[arg(long, value_name = "CARDS")]
     simulate: Option<Cards>,
     /// The interpreter that runs your tests [default: python3]

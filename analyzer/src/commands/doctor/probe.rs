@@ -8,7 +8,7 @@ use cudarc::driver::result::{self, DriverError};
 use serde::{Deserialize, Serialize};
 
 use super::loader::Object;
-use crate::collector::nvml;
+use crate::host::nvml;
 use crate::libraries::SHIM_NAME;
 use crate::units::Bytes;
 

@@ -98,10 +98,10 @@ fn plugin(python: &Python) -> Check {
                 .warning(install)
         }
         (_, None) => Check::skipped("plugin", "pytest is not installed for this Python"),
-        (None, Some(pytest)) => {
-            check(format!("pytest {pytest} has no gputrace plugin, so there is no gate"))
-                .warning(install)
-        }
+        (None, Some(pytest)) => check(format!(
+            "pytest {pytest} has no gputrace plugin, so --gputrace-fail is not available"
+        ))
+        .warning(install),
         (_, Some(pytest)) if release(pytest) < OLDEST_PYTEST => {
             check(format!("pytest {pytest} is too old for the plugin"))
                 .problem(format!("install pytest {} or later", OLDEST_PYTEST.0))

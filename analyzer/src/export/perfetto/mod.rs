@@ -4,7 +4,7 @@ mod trace;
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::render::place;
+use crate::report::place;
 use crate::report::timeline::{Card, Interval, IntervalKind, Lifetime, Run, Steps};
 use crate::report::{Report, Test};
 use crate::units::Bytes;
@@ -65,8 +65,8 @@ fn add_card(trace: &mut Trace, track: Track, run: &Run, card: &Card) {
         let lane = if block.is_tensor { "largest tensors" } else { "largest allocations" };
         let (lane, origin) =
             (trace.track(Some(track), lane.to_owned()), &run.origins[block.origin]);
-        let site = origin.site.as_ref().map(|site| format!(" at {}", place(site)));
-        let callers = origin.stack.iter().filter(|frame| frame.is_users).map(place);
+        let site = origin.distinct_site.as_ref().map(|site| format!(" at {}", place(site)));
+        let callers = origin.frames().filter(|frame| frame.is_users).map(place);
         let mut details = whose(block.process, block.interval, block.bytes);
         details.push(text("stack", callers.collect::<Vec<_>>().join("\n")));
         let title = format!("{}{}", block.bytes, site.unwrap_or_default());

@@ -1,8 +1,8 @@
 //! What changed between two runs, for a terminal and as Markdown.
 
 use super::markdown::{cell, table};
-use crate::render::plain;
-use crate::report::diff::{Change, Diff, Place, Status};
+use crate::report::diff::{Change, Diff, SourceLine, Status};
+use crate::text::plain;
 use crate::units::{Bytes, count};
 
 const ROWS: usize = 20;
@@ -23,17 +23,17 @@ fn sections(diff: &Diff) -> impl Iterator<Item = (&'static str, Vec<Row<'_>>)> {
         let place = place(&site.place).unwrap_or_else(|| "no stack".to_owned());
         row(&site.change, place + if site.are_tensors { " (tensors)" } else { "" })
     });
-    let run = diff.peak.iter().map(|change| row(change, "the fullest card".to_owned()));
+    let run = diff.peak.iter().map(|change| row(change, "the fullest GPU".to_owned()));
     let all = [
         ("Leaks", leaks.collect::<Vec<_>>()),
         ("Peak of the run", run.collect()),
         ("Peaks by test", tests.collect()),
-        ("Bytes at a process's peak, by site", sites.collect()),
+        ("Bytes at a process's peak, by line", sites.collect()),
     ];
     all.into_iter().filter(|(_, rows)| !rows.is_empty())
 }
 
-fn place(Place { file, function, line }: &Place) -> Option<String> {
+fn place(SourceLine { file, function, line }: &SourceLine) -> Option<String> {
     let line = line.map(|line| format!(":{line}")).unwrap_or_default();
     let function = if function.is_empty() { String::new() } else { format!(" in {function}") };
     (!file.is_empty()).then(|| format!("{file}{line}{function}"))

@@ -1,8 +1,9 @@
-//! GitHub's workflow commands, which put each finding on its line of a pull request.
+//! GitHub's workflow commands, which put each place to mend on its line of a pull request.
 
 use super::excerpt;
-use crate::render::{label, plain};
-use crate::report::{Finding, Report};
+use crate::render::plain;
+use crate::report::{Finding, Place, Report};
+use crate::units::count;
 
 /// GitHub shows this many errors of a step, and as many warnings.
 const SHOWN: usize = 10;
@@ -11,20 +12,29 @@ const SHOWN: usize = 10;
 pub fn render(report: &Report, in_checkout: impl Fn(&str) -> Option<String>) -> String {
     let mut text = String::new();
     for (level, fails) in [("error", true), ("warning", false)] {
-        let findings = report.findings.iter().filter(|it| it.urgent && it.fails == fails);
-        for finding in findings.take(SHOWN) {
-            let place = place(finding, &in_checkout).unwrap_or_default();
-            let owner = finding.owner().map(|owner| format!(" in {owner}")).unwrap_or_default();
-            let title = property(&format!("gputrace: {}{owner}", label(finding.kind)));
-            text += &format!("::{level} {place}title={title}::{}\n", data(&excerpt(finding)));
+        let entries = report.places.iter().chain(&report.gaps).filter(|it| it.fails == fails);
+        for entry in entries.take(SHOWN) {
+            let first = &report.findings[entry.findings[0]];
+            let place = location(entry, first, &in_checkout).unwrap_or_default();
+            let several = (entry.tests.len() > 1).then(|| count(entry.tests.len(), "test"));
+            let owner = several.or(first.owner()).map(|owner| format!(" in {owner}"));
+            let title = format!("gputrace: {}{}", entry.kind.name(), owner.unwrap_or_default());
+            let excerpt = data(&excerpt(entry, &report.findings));
+            text += &format!("::{level} {place}title={}::{excerpt}\n", property(&title));
         }
     }
     text
 }
 
-/// The innermost line that is in the repository, or else the test's file.
-fn place(finding: &Finding, in_checkout: impl Fn(&str) -> Option<String>) -> Option<String> {
-    let mut users = finding.origin.stack.iter().filter(|frame| frame.is_users);
+/// The line to mend, or the nearest to it that is in the repository, or else the test's file.
+fn location(
+    entry: &Place,
+    finding: &Finding,
+    in_checkout: impl Fn(&str) -> Option<String>,
+) -> Option<String> {
+    let nearby =
+        entry.stored_at.iter().chain(&entry.site).chain(&entry.callers).chain(&entry.through);
+    let mut users = nearby.chain(finding.origin.frames()).filter(|frame| frame.is_users);
     let line = users.find_map(|frame| in_checkout(frame.file.as_ref()?).zip(frame.line));
     if let Some((file, line)) = line {
         return Some(format!("file={},line={line},", property(&file)));

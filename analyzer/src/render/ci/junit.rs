@@ -7,8 +7,8 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::excerpt;
-use crate::render::{headline, label, plain};
-use crate::report::{Finding, Kind, Report, Test};
+use crate::render::plain;
+use crate::report::{Finding, Kind, Report, Test, places};
 
 /// Also each case's class, which keeps it apart from the runner's own case for that test.
 const SUITE: &str = "gputrace";
@@ -19,7 +19,7 @@ const UNOWNED: &str = "the run";
 #[derive(Default)]
 struct Case<'a> {
     attempts: Vec<&'a Test>,
-    findings: Vec<&'a Finding>,
+    findings: Vec<Finding>,
 }
 
 pub fn render(report: &Report) -> Result<String> {
@@ -35,11 +35,11 @@ pub fn render(report: &Report) -> Result<String> {
                 _ => finding.owner().unwrap_or_else(|| UNOWNED.to_owned()),
             };
             names.push(name.clone());
-            cases.entry(name).or_default().findings.push(finding);
+            cases.entry(name).or_default().findings.push(finding.clone());
         }
     }
     let mut suite = TestSuite::new(SUITE);
-    let said = [headline(report)].into_iter().chain(report.notes.iter().map(|note| plain(note)));
+    let said = [report.headline()].into_iter().chain(report.notes.iter().map(|note| plain(note)));
     suite.set_system_out(xml(&said.collect::<Vec<_>>().join("\n")));
     let gaps = report.tests_with_gaps();
     for name in &names {
@@ -54,17 +54,18 @@ pub fn render(report: &Report) -> Result<String> {
 
 impl Case<'_> {
     fn named(self, name: &str, has_gap: bool) -> TestCase {
-        let texts: Vec<_> = self.findings.iter().map(|finding| excerpt(finding)).collect();
+        let places = places::of(&self.findings, |_| true);
+        let texts: Vec<_> = places.iter().map(|place| excerpt(place, &self.findings)).collect();
         let text = xml(&texts.join("\n\n"));
         let mut case = TestCase::new(xml(&plain(name)), TestCaseStatus::success());
         case.set_classname(SUITE);
-        // Failing findings come first.
-        match self.findings.first() {
+        // Failing places come first.
+        match places.first() {
             Some(first) if first.fails || first.kind == Kind::Blind => {
                 let kind =
                     if first.fails { NonSuccessKind::Failure } else { NonSuccessKind::Error };
                 case.status = TestCaseStatus::non_success(kind);
-                case.status.set_type(label(first.kind)).set_description(text);
+                case.status.set_type(first.kind.name()).set_description(text);
                 case.status.set_message(xml(&plain(&first.message)));
             }
             Some(_) => _ = case.set_system_out(text),

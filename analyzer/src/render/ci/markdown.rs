@@ -4,9 +4,9 @@
 use std::cmp::Reverse;
 
 use super::{excerpt, shortened};
-use crate::render::{headline, label, place, plain};
-use crate::report::{Finding, Report};
-use crate::units::Bytes;
+use crate::render::{place, plain};
+use crate::report::{Place, Report};
+use crate::units::{Bytes, count};
 
 /// These keep the whole within GitHub's 1 MiB.
 const IN_FULL: usize = 10;
@@ -14,15 +14,15 @@ const ROWS: usize = 20;
 const PEAKS: usize = 10;
 
 pub fn render(report: &Report) -> String {
-    let (urgent, listed): (Vec<_>, Vec<_>) = report.findings.iter().partition(|it| it.urgent);
-    let mut parts = vec![format!("## gputrace: {}", headline(report))];
-    parts.extend(urgent.iter().take(IN_FULL).map(|finding| block(&excerpt(finding))));
-    if urgent.len() > IN_FULL {
-        parts.push(findings(report, &urgent[IN_FULL..]));
+    let entries: Vec<_> = report.entries().collect();
+    let mut parts = vec![format!("## gputrace: {}", report.headline())];
+    parts.extend(entries.iter().take(IN_FULL).map(|it| block(&excerpt(it, &report.findings))));
+    if entries.len() > IN_FULL {
+        parts.push(places(report, &entries[IN_FULL..]));
     }
-    if !listed.is_empty() {
-        let title = format!("Listed, not failing: {}", listed.len());
-        parts.push(folded(&title, &findings(report, &listed)));
+    if !report.listed.is_empty() {
+        let rows = report.listed.iter().map(|sum| [sum.reason.to_owned(), cell(&sum.message)]);
+        parts.push(folded("Listed, not failing", &table(["reason", "what"], rows)));
     }
     let mut tests: Vec<_> = report.tests.iter().filter(|it| it.peak_bytes > Bytes::ZERO).collect();
     tests.sort_by_key(|test| Reverse(test.peak_bytes));
@@ -37,7 +37,7 @@ pub fn render(report: &Report) -> String {
             let [peak, total] = [card.peak_bytes, card.total_bytes].map(|bytes| bytes.to_string());
             [format!("GPU {}", card.index), cell(&card.name), peak, total]
         });
-        parts.push(folded("Cards", &table(["card", "name", "peak", "total"], rows)));
+        parts.push(folded("GPUs", &table(["GPU", "name", "peak", "total"], rows)));
     }
     let notes = report.notes.iter().take(ROWS).map(|note| shortened(&plain(note)));
     if !report.notes.is_empty() {
@@ -46,17 +46,20 @@ pub fn render(report: &Report) -> String {
     parts.join("\n\n") + "\n"
 }
 
-fn findings(report: &Report, findings: &[&Finding]) -> String {
-    let rows = findings.iter().map(|finding| {
+fn places(report: &Report, places: &[&Place]) -> String {
+    let rows = places.iter().map(|entry| {
+        let first = &report.findings[entry.findings[0]];
+        let gpus: Vec<_> = entry.devices.iter().map(|held| report.label(&held.device)).collect();
+        let several = (entry.tests.len() > 1).then(|| count(entry.tests.len(), "test"));
         [
-            label(finding.kind).to_owned(),
-            finding.bytes.to_string(),
-            finding.device.as_ref().map(|uuid| report.label(uuid)).unwrap_or_default(),
-            cell(&finding.owner().unwrap_or_default()),
-            cell(&finding.origin.site.as_ref().map(place).unwrap_or_default()),
+            entry.kind.name().to_owned(),
+            entry.bytes.to_string(),
+            cell(&gpus.join(", ")),
+            cell(&several.or(first.owner()).unwrap_or_default()),
+            cell(&entry.line_to_mend().map(place).unwrap_or_default()),
         ]
     });
-    table(["kind", "size", "card", "whose", "where"], rows)
+    table(["kind", "size", "GPU", "whose", "line"], rows)
 }
 
 fn folded(title: &str, body: &str) -> String {

@@ -6,15 +6,15 @@ pub mod junit;
 pub mod markdown;
 
 use super::text;
-use crate::report::Finding;
+use crate::report::{Finding, Place};
 
 const CALLERS: usize = 3;
 const MAX_LINES: usize = 40;
 const MAX_CHARACTERS: usize = 500;
 
-/// A finding as the terminal shows it, within what these services take.
-fn excerpt(finding: &Finding) -> String {
-    let lines = text::finding(finding, CALLERS);
+/// A place as the terminal shows it, within what these services take.
+fn excerpt(place: &Place, findings: &[Finding]) -> String {
+    let lines = text::entry(place, findings, CALLERS);
     let mut lines: Vec<_> = lines.iter().map(|line| shortened(line)).collect();
     // The last line is the fix.
     if lines.len() > MAX_LINES {

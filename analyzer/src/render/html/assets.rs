@@ -7,7 +7,7 @@ macro_rules! sources {
 }
 
 pub fn style() -> String {
-    sources!("style": "base.css", "findings.css", "tables.css", "timeline.css", "flame.css", "engines.css")
+    sources!("style": "base.css", "findings.css", "growth.css", "tables.css", "timeline.css", "flame.css", "engines.css", "schedule.css")
         .concat()
 }
 
@@ -16,11 +16,12 @@ pub fn style() -> String {
 pub fn script() -> String {
     let modules = sources!("script":
         "data.js", "format.js", "dom.js", "links.js", "listing.js", "stack.js", "shares.js",
-        "budget.js", "engines.js", "oom.js", "findings.js", "tests.js", "flame-tree.js", "flame.js",
+        "budget.js", "engines.js", "oom.js", "growth.js", "evidence.js", "finding-links.js",
+        "places.js", "findings.js", "test-details.js", "tests.js", "flame-tree.js", "flame.js",
         "process-details.js", "processes.js", "timeline/layer.js", "timeline/paint.js",
         "timeline/bands.js", "timeline/chart.js", "timeline/lanes.js", "timeline/legend.js",
-        "timeline/instant.js", "timeline/gestures.js", "timeline/camera.js", "timeline/controls.js",
-        "timeline/view.js", "theme.js", "main.js",
+        "timeline/holders.js", "timeline/instant.js", "timeline/gestures.js", "timeline/camera.js",
+        "timeline/controls.js", "timeline/view.js", "schedule.js", "theme.js", "main.js",
     );
     let mut is_import = false;
     let lines = modules.iter().flat_map(|module| module.lines()).filter_map(|line| {

@@ -5,17 +5,20 @@ use serde_json::{Value, json};
 
 use super::stacks::Stacks;
 use super::tests::{Figures, PageTest};
-use super::{findings, processes, tests};
-use crate::render::plain;
+use super::{findings, processes, tests, verdict};
+use crate::render::plan;
 use crate::report::Report;
 use crate::report::timeline::{self, Failure, Holding, Interval, Steps};
+use crate::text::plain;
 use crate::units::Bytes;
 
 #[derive(Serialize)]
 pub struct Data<'a> {
     runs: Vec<Run<'a>>,
+    places: Vec<Value>,
     findings: Vec<Value>,
     engines: Vec<Value>,
+    schedules: Vec<Value>,
     figures: Figures,
     #[serde(flatten)]
     stacks: Stacks<'a>,
@@ -36,11 +39,12 @@ struct Run<'a> {
 #[derive(Serialize)]
 struct Card<'a> {
     device: &'a str,
-    label: String,
+    label: &'a str,
     name: String,
     total_bytes: Bytes,
     series: Vec<Series>,
     used: Differences,
+    untraced: [Differences; 3],
     failures: &'a [Failure],
     holdings: &'a [Holding],
     resolution_seconds: f64,
@@ -52,6 +56,7 @@ struct Series {
     allocated: Differences,
     cached: Differences,
     tensors: Differences,
+    reserved: Differences,
 }
 
 /// Steps as the nanoseconds and the bytes since the step before, in turn: short numbers that repeat.
@@ -72,41 +77,70 @@ impl<'a> Data<'a> {
                 label: format!("run {} on {}", index + 1, plain(&part.host)),
                 seconds: run.seconds,
                 intervals: intervals.map(|it| Interval { name: plain(&it.name), ..*it }).collect(),
-                tests: tests::of(tests, &run.intervals, &mut figures),
+                tests: tests::of(tests, run, &mut figures),
                 processes: processes.collect(),
-                cards: run.cards.iter().filter_map(|on| card(report, on)).collect(),
+                cards: run.cards.iter().map(card).collect(),
                 origins: run.origins.iter().map(|origin| stacks.stack(origin)).collect(),
             }
         });
         let runs = runs.collect();
+        let places = verdict::places(report).map(|place| {
+            plainly(json!({
+                "kind": place.kind,
+                "tone": verdict::tone(place),
+                "message": place.message,
+                "findings": place.findings,
+                "victim_findings": place.victim_findings,
+                "has_victims": !place.victims.is_empty(),
+            }))
+        });
         let findings = report.findings.iter().map(|it| plainly(findings::of(it, &mut stacks)));
         let engines = report.engines.iter().map(|engine| {
             let (title, parts) = (engine.engine.to_string(), engine.breakdown.rows());
-            plainly(json!({ "engine": engine, "title": title, "parts": parts }))
+            plainly(json!({
+                "engine": engine,
+                "title": title,
+                "parts": parts,
+                "is_crowded_out": engine.is_crowded_out,
+            }))
         });
-        Self { runs, findings: findings.collect(), engines: engines.collect(), figures, stacks }
+        let schedules = report.schedules.iter().map(|schedule| {
+            plainly(
+                json!({ "schedule": schedule, "lines": plan::schedule(schedule, plan::LISTED) }),
+            )
+        });
+        Self {
+            runs,
+            places: places.collect(),
+            findings: findings.collect(),
+            engines: engines.collect(),
+            schedules: schedules.collect(),
+            figures,
+            stacks,
+        }
     }
 }
 
-fn card<'a>(report: &Report, card: &'a timeline::Card) -> Option<Card<'a>> {
-    let device = report.devices.iter().find(|it| it.uuid == card.device)?;
+fn card(card: &timeline::Card) -> Card<'_> {
     let series = card.series.iter().map(|series| Series {
         process: series.process,
         allocated: differences(&series.allocated),
         cached: differences(&series.cached),
         tensors: differences(&series.tensors),
+        reserved: differences(&series.reserved),
     });
-    Some(Card {
+    Card {
         device: &card.device,
-        label: format!("GPU {}", device.index),
-        name: plain(&device.name),
-        total_bytes: device.total_bytes,
+        label: &card.label,
+        name: plain(&card.name),
+        total_bytes: card.total_bytes,
         series: series.collect(),
         used: differences(&card.used),
+        untraced: card.untraced.each_ref().map(differences),
         failures: &card.failures,
         holdings: &card.holdings,
         resolution_seconds: card.resolution_seconds,
-    })
+    }
 }
 
 fn differences(steps: &Steps) -> Differences {

@@ -4,8 +4,10 @@ mod assets;
 mod data;
 mod findings;
 mod processes;
+mod prose;
 mod stacks;
 mod tests;
+mod verdict;
 
 use std::io::Write;
 
@@ -16,39 +18,28 @@ use flate2::write::GzEncoder;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
-use super::{headline, place, plain};
-use crate::report::{Finding, Frame, Kind, Report};
-use crate::units::{Bytes, count};
-
-/// Of each group, as many findings as are written out in HTML. The script lists the rest.
-const WRITTEN: usize = 20;
+use super::{place, plain};
+use crate::report::{Frame, Report};
+use crate::units::Bytes;
 
 pub fn render(report: &Report) -> Result<String> {
-    let group = |is_member: fn(&Finding) -> bool| {
-        let members = (1..).zip(&report.findings).filter(|(_, finding)| is_member(finding));
-        let first = members.clone().take(WRITTEN).map(|(number, finding)| {
-            context! { number, tone => findings::tone(finding), finding => Value::from(Serde(finding)) }
-        });
-        context! { first => first.collect::<Vec<_>>(), more => members.count().saturating_sub(WRITTEN) }
-    };
     let values = context! {
-        headline => headline(report),
-        verdict => Value::from(Serde(report.verdict)),
-        urgent => group(|finding| finding.urgent),
-        listed => group(|finding| !finding.urgent),
-        unseen => group(|finding| finding.kind == Kind::Blind || finding.is_opaque_pool()),
+        verdict => verdict::of(report),
         notes => report.notes.clone(),
         devices => Value::from(Serde(&report.devices)),
         hosts => report.has_several_hosts().then(|| Value::from(Serde(&report.runs))),
         has_memory => has_memory(report),
         has_tests => !report.tests.is_empty(),
         has_engines => !report.engines.is_empty(),
+        has_schedule => !report.schedules.is_empty(),
         style => Value::from_safe_string(assets::style()),
         script => Value::from_safe_string(assets::script()),
         data => Value::from_safe_string(packed(report)?),
     };
-    // The name's ending turns escaping on.
-    Ok(templates().render_named_str("report.html", include_str!("report.html"), values)?)
+    // The names' ending turns escaping on.
+    let mut templates = templates();
+    templates.add_template("verdict.html", include_str!("verdict.html"))?;
+    Ok(templates.render_named_str("report.html", include_str!("report.html"), values)?)
 }
 
 fn has_memory(report: &Report) -> bool {
@@ -62,8 +53,8 @@ fn templates() -> Environment<'static> {
         let size = Bytes(bytes.unsigned_abs().try_into().unwrap_or(u64::MAX));
         format!("{}{size}", if bytes < 0 { "-" } else { "" })
     });
-    templates.add_filter("count_of", |number: u64, noun: &str| count(number, noun));
-    templates.add_filter("place", |Serde(frame): Serde<Frame>| place(&frame));
+    templates.add_filter("line", |Serde(frame): Serde<Frame>| place(&frame));
+    templates.add_filter("parts", |sentence: &str| Value::from(Serde(prose::parts(sentence))));
     templates.set_formatter(|out, state, value| match value.as_str() {
         Some(text) if !value.is_safe() => {
             minijinja::escape_formatter(out, state, &plain(text).into())

@@ -1,6 +1,7 @@
 //! The page's stacks and frames, each stored once.
 
 use std::hash::Hash;
+use std::rc::Rc;
 
 use foldhash::HashMap;
 use serde::{Serialize, Serializer};
@@ -11,18 +12,18 @@ use crate::report::{Frame, Origin};
 /// A list that has one item for each key.
 pub struct Interned<Key, Item> {
     items: Vec<Item>,
-    places: HashMap<Key, usize>,
+    indexes: HashMap<Key, usize>,
 }
 
 impl<Key, Item> Default for Interned<Key, Item> {
     fn default() -> Self {
-        Self { items: Vec::new(), places: HashMap::default() }
+        Self { items: Vec::new(), indexes: HashMap::default() }
     }
 }
 
 impl<Key: Hash + Eq, Item> Interned<Key, Item> {
     pub fn index(&mut self, key: Key, item: impl FnOnce(&Key) -> Item) -> usize {
-        *self.places.entry(key).or_insert_with_key(|key| {
+        *self.indexes.entry(key).or_insert_with_key(|key| {
             self.items.push(item(key));
             self.items.len() - 1
         })
@@ -41,11 +42,14 @@ type FrameKey<'a> = (&'a str, Option<&'a str>, Option<u32>, Option<&'a str>, boo
 pub struct Stacks<'a> {
     frames: Interned<FrameKey<'a>, PageFrame>,
     stacks: Interned<Stack, Stack>,
+    /// The report's stacks share their frames, so an address saves comparing the names again.
+    #[serde(skip)]
+    by_address: HashMap<*const Frame, usize>,
 }
 
 #[derive(Serialize)]
 struct PageFrame {
-    place: String,
+    label: String,
     source: Option<String>,
     library: Option<String>,
     is_users: bool,
@@ -61,16 +65,23 @@ struct Stack {
 
 impl<'a> Stacks<'a> {
     pub fn stack(&mut self, origin: &'a Origin) -> usize {
-        let site = origin.site.as_ref().map(|site| self.frame(site));
-        let frames = origin.stack.iter().map(|frame| self.frame(frame)).collect();
+        let site = origin.distinct_site.as_ref().map(|site| self.frame(site));
+        let frames = origin.stack.iter().map(|frame| self.shared_frame(frame)).collect();
         self.stacks.index(Stack { site, frames }, Stack::clone)
     }
 
-    pub fn frame(&mut self, frame: &'a Frame) -> usize {
+    fn shared_frame(&mut self, frame: &'a Rc<Frame>) -> usize {
+        self.by_address.get(&Rc::as_ptr(frame)).copied().unwrap_or_else(|| {
+            let index = self.frame(frame);
+            *self.by_address.entry(Rc::as_ptr(frame)).or_insert(index)
+        })
+    }
+
+    fn frame(&mut self, frame: &'a Frame) -> usize {
         let Frame { function, file, line, module, source, is_users } = frame;
         let key = (function.as_str(), file.as_deref(), *line, module.as_deref(), *is_users);
         self.frames.index(key, |_| PageFrame {
-            place: plain(&place(frame)),
+            label: plain(&place(frame)),
             source: source.as_deref().map(plain),
             library: library(frame).map(plain),
             is_users: *is_users,

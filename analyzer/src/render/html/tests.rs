@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::stacks::Interned;
-use crate::render::plain;
-use crate::report::timeline::{Interval, IntervalKind};
+use crate::report::timeline::{IntervalKind, Run};
 use crate::report::{CardUse, Test, TorchUse};
+use crate::text::plain;
 use crate::units::Bytes;
 
-/// One card at one moment, in the order of `FIGURES` in `script/tests.js`.
+/// One GPU at one moment, in the order of `FIGURES` in `script/tests.js`.
 type Row = [Option<u64>; 7];
 pub type Figures = Interned<Row, Row>;
 
@@ -20,17 +20,19 @@ pub struct PageTest {
     within: Option<String>,
     peak_bytes: Bytes,
     leaked_bytes: Bytes,
-    /// For each of the run's cards, its rows before, at the peak and after.
+    /// Those two figures on each of the run's GPUs, if it has several.
+    shares: Vec<[Bytes; 2]>,
+    /// For each of the run's GPUs, its rows before, at the peak and after.
     devices: Vec<[usize; 3]>,
 }
 
 /// A run's tests are some of its intervals, in the same order.
 pub fn of<'a>(
     tests: impl Iterator<Item = &'a Test>,
-    intervals: &[Interval],
+    run: &Run,
     figures: &mut Figures,
 ) -> Vec<PageTest> {
-    let mut intervals = intervals.iter().enumerate();
+    let mut intervals = run.intervals.iter().enumerate();
     let tests = tests.filter_map(|test| {
         let (interval, _) = intervals.find(|(_, interval)| {
             interval.kind != IntervalKind::Fixture
@@ -50,6 +52,9 @@ pub fn of<'a>(
             within: test.within.as_deref().map(plain),
             peak_bytes: test.peak_bytes,
             leaked_bytes: test.leaked_bytes,
+            shares: (run.shares[interval].iter())
+                .map(|share| [share.peak_bytes, share.leaked_bytes])
+                .collect(),
             devices: devices.collect(),
         })
     });

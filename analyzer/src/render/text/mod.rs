@@ -1,54 +1,65 @@
 //! The report for a terminal, in full or as the summary at the end of a run.
 
-mod finding;
+mod entry;
 mod holders;
 mod processes;
 
-pub use finding::{finding, victim};
+pub use entry::{entry, victim};
 
-use super::{headline, label, place, plain};
-use crate::report::{Kind, Report, SIMULATED};
+use super::{place, plain, plan};
+use crate::report::{Finding, Kind, Report, SIMULATED, Sum};
 use crate::units::{Bytes, count};
 
 const CALLERS: usize = 3;
-const SUMMARY_FINDINGS: usize = 5;
+const SUMMARY_ENTRIES: usize = 5;
+/// A sum is followed by this many of its findings.
+const EXAMPLES: usize = 5;
 const LISTED: usize = 20;
 const SITES: usize = 5;
 
-fn urgent(report: &Report, most: usize, lines: &mut Vec<String>) {
-    let urgent: Vec<_> = report.findings.iter().filter(|finding| finding.urgent).collect();
-    for found in urgent.iter().take(most) {
+/// The headline, and the first few places and gaps in full.
+fn entries(report: &Report, most: usize) -> Vec<String> {
+    let mut lines = vec![format!("gputrace: {}", report.headline())];
+    let failing = report.places.iter().filter(|place| place.fails).count();
+    let shown: Vec<_> = report.entries().take(most).collect();
+    for (index, place) in shown.iter().enumerate() {
         lines.push(String::new());
-        lines.extend(finding(found, CALLERS));
+        if index == failing + report.gaps.len() && failing > 0 {
+            lines.extend(["The rest do not fail the run.".to_owned(), String::new()]);
+        }
+        lines.extend(entry(place, &report.findings, CALLERS));
     }
-    if urgent.len() > most {
-        lines.extend([
-            String::new(),
-            format!("and {} more; `gputrace report` shows them all", urgent.len() - most),
-        ]);
+    if let more @ 1.. = report.places.len() + report.gaps.len() - shown.len() {
+        lines.extend([String::new(), format!("and {more} more; `gputrace report` shows them all")]);
     }
+    if let Some(pointer) = pointer(shown.iter().map(|place| place.reason)) {
+        lines.extend([String::new(), pointer]);
+    }
+    lines
+}
+
+/// Where to read about those reasons.
+pub fn pointer<'a>(reasons: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut seen = foldhash::HashSet::default();
+    let commands =
+        reasons.filter(|it| seen.insert(*it)).map(|it| format!("`gputrace explain {it}`"));
+    let commands = commands.reduce(|all, next| format!("{all}, {next}"))?;
+    Some(format!("For an example and its fix: {commands}"))
 }
 
 pub fn summary(report: &Report) -> String {
-    let mut lines = vec![format!("gputrace: {}", headline(report))];
-    urgent(report, SUMMARY_FINDINGS, &mut lines);
-    let kinds = [Kind::Leak, Kind::Late, Kind::Cycle, Kind::Cached, Kind::Foreign]
-        .into_iter()
-        .filter_map(|kind| {
-            let listed = report
-                .findings
-                .iter()
-                .filter(|finding| finding.kind == kind && !finding.urgent)
-                .count();
-            (listed > 0).then(|| format!("{listed} {}", label(kind)))
-        });
-    let kinds = kinds.collect::<Vec<_>>().join(", ");
+    let mut lines = entries(report, SUMMARY_ENTRIES);
     if lines.len() > 1 {
         lines.push(String::new());
     }
-    if !kinds.is_empty() {
-        lines.push(format!("listed, not failing: {kinds}"));
+    let sums: Vec<_> = report.listed.iter().filter(|sum| !sum.is_routine).collect();
+    lines.extend((!sums.is_empty()).then(|| "listed, not failing:".to_owned()));
+    for sum in sums {
+        // A growth that is in doubt may be what the reader is looking for, so its line is named.
+        let examples = if sum.kind == Kind::Growth { EXAMPLES } else { 0 };
+        lines.extend(listed(report, sum, examples).iter().map(|line| format!("  {}", plain(line))));
     }
+    lines.extend(report.schedules.iter().flat_map(|it| plan::schedule(it, plan::LISTED)));
     lines.extend(
         report
             .notes
@@ -60,14 +71,15 @@ pub fn summary(report: &Report) -> String {
 }
 
 pub fn render(report: &Report) -> String {
-    let mut lines = vec![format!("gputrace: {}", headline(report))];
-    urgent(report, usize::MAX, &mut lines);
+    let mut lines = entries(report, usize::MAX);
+    let sums = report.listed.iter().flat_map(|sum| listed(report, sum, EXAMPLES));
     let sections = [
         ("Out of memory, for the causes above", victims(report)),
         ("Engines", engines(report)),
-        ("Listed, not failing", listed(report)),
+        ("Schedule", report.schedules.iter().flat_map(|it| plan::schedule(it, LISTED)).collect()),
+        ("Listed, not failing", sums.collect()),
         ("Segments of PyTorch's cache that small tensors pin", fragments(report)),
-        ("Cards", cards(report)),
+        ("GPUs", cards(report)),
         ("Processes, with what each held at its last record", processes::render(report)),
         ("Notes", report.notes.clone()),
     ];
@@ -88,12 +100,9 @@ fn capped(lines: impl Iterator<Item = String>, most: usize, indent: &str) -> Vec
 }
 
 fn victims(report: &Report) -> Vec<String> {
-    let mut victims: Vec<_> = report
-        .findings
-        .iter()
-        .filter(|finding| !finding.urgent)
-        .filter_map(|finding| Some((finding, finding.oom.as_ref()?)))
-        .collect();
+    let victims = report.places.iter().flat_map(|place| &place.victim_findings);
+    let victims = victims.map(|index| &report.findings[*index]);
+    let mut victims: Vec<_> = victims.filter_map(|it| Some((it, it.oom.as_ref()?))).collect();
     victims.sort_by(|(_, a), (_, b)| a.seconds.total_cmp(&b.seconds));
     let lines = victims.into_iter().map(|(finding, _)| {
         format!("{} ({})", finding.message.trim_end_matches('.'), finding.reason)
@@ -113,19 +122,19 @@ fn engines(report: &Report) -> Vec<String> {
     lines
 }
 
-fn listed(report: &Report) -> Vec<String> {
-    let listed =
-        report.findings.iter().filter(|finding| !finding.urgent && finding.kind != Kind::Oom);
-    let lines = listed.map(|finding| {
-        let site = finding
-            .origin
-            .site
-            .as_ref()
-            .map(|site| format!(" [{}]", place(site)))
-            .unwrap_or_default();
-        format!("{:8} {}{site}", label(finding.kind), finding.message.trim_end_matches('.'))
-    });
-    capped(lines, LISTED, "")
+/// A sum, and then its largest findings.
+fn listed(report: &Report, sum: &Sum, examples: usize) -> Vec<String> {
+    let findings = sum.findings.iter().map(|index| &report.findings[*index]);
+    let mut examples = findings.take(if sum.is_routine { 0 } else { examples }).map(brief);
+    let only = if sum.findings.len() == 1 { examples.next() } else { None };
+    let message = only.unwrap_or_else(|| sum.message.trim_end_matches('.').to_owned());
+    let examples = examples.map(|line| format!("{:14}{line}", ""));
+    [format!("{:11} {message}", sum.reason)].into_iter().chain(examples).collect()
+}
+
+fn brief(finding: &Finding) -> String {
+    let site = finding.origin.distinct_site.as_ref().map(|site| format!(" [{}]", place(site)));
+    format!("{}{}", finding.message.trim_end_matches('.'), site.unwrap_or_default())
 }
 
 fn fragments(report: &Report) -> Vec<String> {
@@ -141,7 +150,7 @@ fn fragments(report: &Report) -> Vec<String> {
         let site = fragment
             .tensors
             .first()
-            .and_then(|tensor| tensor.origin.site.as_ref())
+            .and_then(|tensor| tensor.origin.distinct_site.as_ref())
             .map(place)
             .unwrap_or_default();
         format!("{} in pid {pid}, for {used} in {tensors}: {site}", fragment.segment_bytes)

@@ -48,6 +48,11 @@ pub(super) fn render(report: &Report) -> Vec<String> {
                 torch.reserved_bytes
             ));
         }
+        lines.extend(process.devices.iter().filter_map(|device| {
+            let (peak, parts) = device.pytorch_peak.zip(device.pytorch_peak_composition)?;
+            let label = report.label(&device.device);
+            Some(format!("  peak of {} in tensors on {label}: {parts}", peak.allocated_bytes))
+        }));
         let sites = sites.into_iter().map(|(site, noun)| {
             let (bytes, how) = match (site.held_bytes, site.freed_with_context_bytes) {
                 (Bytes::ZERO, Bytes::ZERO) => {
@@ -60,9 +65,10 @@ pub(super) fn render(report: &Report) -> Vec<String> {
         });
         let sites = sites.filter(|(bytes, ..)| *bytes != Bytes::ZERO).map(|(bytes, how, site)| {
             let device = site.device.as_ref().map(|uuid| report.label(uuid)).unwrap_or_default();
+            let purpose = site.origin.purpose.map(|part| format!("{part}, ")).unwrap_or_default();
             format!(
-                "  {bytes:>11} on {device} {how}: {}",
-                site.origin.site.as_ref().map_or("no stack".to_owned(), place)
+                "  {bytes:>11} on {device} {how}: {purpose}{}",
+                site.origin.distinct_site.as_ref().map_or("no stack".to_owned(), place)
             )
         });
         lines.extend(capped(sites, SITES, "  "));

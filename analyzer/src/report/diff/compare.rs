@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Change, Diff, Leak, Place, SitePeak, Status, TestPeak};
-use crate::report::{Kind, Origin, Report};
+use super::moved::{self, Moved};
+use super::{Change, Diff, Leak, SitePeak, SourceLine, Status, TestPeak};
+use crate::ledger::file_name;
+use crate::report::{Finding, Kind, Origin, Report};
 use crate::units::{Bytes, count};
 
 /// A size has changed if it differs by at least `bytes`, and by more than `percent` of the old one.
@@ -38,7 +40,9 @@ impl Diff {
             // Reports do not list fixtures, so only the same tests surely use the same ones.
             _ => old_tests.keys().all(|test| ran_again(test)),
         };
-        let leaks = paired(leaks(old), leaks(new)).map(|(owner, place, before, after)| {
+        let moved = Moved::between(old, new, tolerance);
+        let stayed = paired(leaks(moved.rest_of(old)), leaks(moved.rest_of(new)));
+        let leaks = stayed.map(|(owner, place, before, after)| {
             let status = match (before, after) {
                 (None, _) => Status::New,
                 (_, None) if is_complete(new) && was_retried(&owner) => Status::Mended,
@@ -47,13 +51,28 @@ impl Diff {
             };
             Leak { owner, place, change: change(status, before, after, true) }
         });
+        let leaks = leaks.chain(moved.places.iter().map(|it| {
+            let status = tolerance.status(it.old_bytes, it.new_bytes);
+            let change = change(status, Some(it.old_bytes), Some(it.new_bytes), true);
+            Leak { owner: it.first.owner(), place: place(&it.first.origin), change }
+        }));
         let leaks = ranked(leaks, |leak| leak.change);
 
         let common: Vec<_> = old_tests
             .iter()
             .filter_map(|(id, old)| Some((id, *old, *new_tests.get(id)?)))
             .collect();
+        let (old_firsts, new_firsts) = (moved::first_uses(old, new), moved::first_uses(new, old));
         let tests = common.iter().filter_map(|&(id, before, after)| {
+            // What one test makes for all is in the peak of whichever comes first.
+            let less = |firsts: &BTreeMap<&str, Bytes>, higher: Bytes, lower: Bytes| {
+                (higher - firsts.get(id).copied().unwrap_or_default()).max(lower.min(higher))
+            };
+            tolerance.change(
+                less(&old_firsts, before, after),
+                less(&new_firsts, after, before),
+                true,
+            )?;
             Some(TestPeak { id: (*id).to_owned(), change: tolerance.change(before, after, true)? })
         });
         let tests = ranked(tests, |test| test.change);
@@ -96,7 +115,7 @@ impl Diff {
 }
 
 impl Tolerance {
-    fn status(self, old: Bytes, new: Bytes) -> Status {
+    pub(super) fn status(self, old: Bytes, new: Bytes) -> Status {
         let difference = old.0.abs_diff(new.0);
         match () {
             () if difference < self.bytes.0 => Status::Same,
@@ -130,13 +149,13 @@ fn ranked<T>(items: impl Iterator<Item = T>, change: impl Fn(&T) -> Change) -> V
 fn paired<Label: Ord + Clone>(
     old: Sizes<Label>,
     new: Sizes<Label>,
-) -> impl Iterator<Item = (Label, Place, Option<Bytes>, Option<Bytes>)> {
+) -> impl Iterator<Item = (Label, SourceLine, Option<Bytes>, Option<Bytes>)> {
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
     keys.into_iter().map(move |key| {
         let (old, new) = (old.get(&key), new.get(&key));
         let line = new.or(old).and_then(|size| size.largest.1);
         let (label, file, function) = key;
-        (label, Place { file, function, line }, old.map(|it| it.bytes), new.map(|it| it.bytes))
+        (label, SourceLine { file, function, line }, old.map(|it| it.bytes), new.map(|it| it.bytes))
     })
 }
 
@@ -156,13 +175,12 @@ fn test_peaks(report: &Report) -> BTreeMap<&str, Bytes> {
 }
 
 fn passed(report: &Report) -> BTreeSet<&str> {
-    report.tests.iter().filter(|test| !test.failed).map(|test| &*test.id).collect()
+    report.tests.iter().filter(|test| !test.raised).map(|test| &*test.id).collect()
 }
 
-fn leaks(report: &Report) -> Sizes<Option<String>> {
-    let leaks =
-        report.findings.iter().filter(|it| it.is_left() && it.fails || it.reason == "baseline");
-    highest(leaks.map(|it| (it.attempt, it.owner(), &it.origin, it.bytes)))
+fn leaks<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sizes<Option<String>> {
+    let blamed = findings.filter(|it| it.is_blamed());
+    highest(blamed.map(|it| (it.attempt, it.owner(), &it.origin, it.bytes)))
 }
 
 fn sites(report: &Report) -> Sizes<bool> {
@@ -182,7 +200,7 @@ fn highest<'a, Group: Ord, Label: Ord>(
 ) -> Sizes<Label> {
     let mut sums = BTreeMap::<_, Size>::new();
     for (group, label, origin, bytes) in parts {
-        let Place { file, function, line } = place(origin);
+        let SourceLine { file, function, line } = place(origin);
         let sum = sums.entry((group, (label, file, function))).or_default();
         *sum = Size { bytes: sum.bytes + bytes, largest: sum.largest.max((bytes, line)) };
     }
@@ -193,11 +211,10 @@ fn highest<'a, Group: Ord, Label: Ord>(
     sizes
 }
 
-fn place(origin: &Origin) -> Place {
-    let Some(site) = &origin.site else { return Place::default() };
+fn place(origin: &Origin) -> SourceLine {
+    let Some(site) = &origin.site else { return SourceLine::default() };
     let path = site.file.as_deref().or(site.module.as_deref()).unwrap_or_default();
     // An address moves with each build.
     let function = if site.function.contains("+0x") { "" } else { &site.function };
-    let file = path.rsplit('/').next().unwrap_or(path);
-    Place { file: file.to_owned(), function: function.to_owned(), line: site.line }
+    SourceLine { file: file_name(path).to_owned(), function: function.to_owned(), line: site.line }
 }

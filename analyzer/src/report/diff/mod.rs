@@ -1,6 +1,7 @@
 //! What changed between two reports. Fields may be added; none may change its name or meaning.
 
 mod compare;
+mod moved;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -65,7 +66,8 @@ pub enum Status {
 
 /// It has no folder, and is compared without its line, so it survives edits and other checkouts.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct Place {
+#[schemars(rename = "Place")]
+pub struct SourceLine {
     /// The name of the source file, or of the library if that is not known. Empty with no stack.
     pub file: String,
     pub function: String,
@@ -75,10 +77,11 @@ pub struct Place {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Leak {
-    /// A test's id, or `fixture NAME`.
+    /// A test's id, or `fixture NAME`. For a place that other tests reached first in the old run, the
+    /// one that left the most there in the new run.
     pub owner: Option<String>,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLine,
     #[serde(flatten)]
     pub change: Change,
 }
@@ -93,7 +96,7 @@ pub struct TestPeak {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct SitePeak {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLine,
     /// Whether it is among `tensor_sites`, which lie within the other sites.
     pub are_tensors: bool,
     #[serde(flatten)]

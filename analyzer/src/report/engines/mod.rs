@@ -4,12 +4,17 @@ use gputrace_format::Time;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Builder;
+use super::{Builder, oom};
 use crate::engines::{self, Figures, Instance, Part};
 pub use crate::engines::{Budget, Family, Source};
+use crate::rules;
+use crate::rules::oom::{Cause, Diagnosis};
 use crate::units::Bytes;
 
-/// One process of an inference engine, on one card.
+/// The causes that are memory which should not have been on the GPU at all.
+const STRAY: [Cause; 4] = [Cause::Leak, Cause::Late, Cause::Orphan, Cause::WrongCard];
+
+/// One process of an inference engine, on one GPU. A process may run several engines.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Engine {
     /// Its place in `runs`.
@@ -23,14 +28,18 @@ pub struct Engine {
     pub total_bytes: Bytes,
     pub breakdown: Breakdown,
     pub budget: Budget,
-    /// Whether it shared its card with the engine that is listed before it, and is planned with it.
+    /// Whether it shared its GPU with the engine that is listed before it, and is planned with it.
     pub follows_another: bool,
+    /// Whether it failed because of memory that should not have been there. The budget's `advice`
+    /// then says so, and its settings are those that would fit beside that memory.
+    #[serde(skip)]
+    pub is_crowded_out: bool,
     /// What the budget was worked out from.
     #[serde(skip)]
     pub figures: Figures,
 }
 
-/// What the card's memory went to. Each part is its own peak, as taken from the driver.
+/// What the GPU's memory went to. Each part is its own peak.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Breakdown {
     /// In use before it loaded anything. That includes its own context, unless that was sampled.
@@ -40,11 +49,13 @@ pub struct Breakdown {
     pub graphs_bytes: Bytes,
     pub communication_bytes: Bytes,
     pub transients_bytes: Bytes,
+    /// What the engine's own machinery keeps, and the unused rest of the weights' and pool's segments.
+    pub buffers_bytes: Bytes,
     /// What no rule matched.
     pub other_bytes: Bytes,
     /// The driver's own; null if the process was not sampled.
     pub overhead_bytes: Option<Bytes>,
-    /// The least that was free on the card while it lived.
+    /// The least that was free on the GPU while it lived.
     pub least_headroom_bytes: Bytes,
 }
 
@@ -54,10 +65,11 @@ impl Breakdown {
         let rows = [
             ("already taken", Some(self.already_taken_bytes)),
             ("weights", Some(self.weights_bytes)),
-            ("KV pool", Some(self.kv_bytes)),
+            ("KV cache", Some(self.kv_bytes)),
             ("CUDA graphs", Some(self.graphs_bytes)),
             ("communication", Some(self.communication_bytes)),
             ("peak transients", Some(self.transients_bytes)),
+            ("buffers", Some(self.buffers_bytes)),
             ("other", Some(self.other_bytes)),
             ("driver overhead", self.overhead_bytes),
             ("least headroom", Some(self.least_headroom_bytes)),
@@ -67,19 +79,41 @@ impl Breakdown {
 }
 
 impl Builder<'_> {
-    /// By card, in the order of their starts.
+    /// By GPU, in the order of their starts.
     pub fn engines(&self) -> Vec<Engine> {
-        let found = engines::find(self.ledger, &self.policies.default.engine_rules, Time(0));
-        found.into_iter().map(|instance| self.engine(instance)).collect()
+        let found =
+            engines::find(self.ledger, self.views, &self.policies.default.engine_rules, Time(0));
+        let failures =
+            if found.is_empty() { Vec::new() } else { rules::oom::find(self.analysis, None) };
+        let engines = found.into_iter().map(|instance| {
+            let mut failures = failures.iter().filter_map(rules::Finding::oom);
+            let crowding = failures.find(|oom| {
+                STRAY.contains(&oom.cause)
+                    && engines::maker_of(std::slice::from_ref(&instance), &oom.call).is_some()
+                    && oom.call.at >= instance.profile.began
+            });
+            self.engine(instance, crowding)
+        });
+        engines.collect()
     }
 
-    fn engine(&self, instance: Instance) -> Engine {
-        let Instance { process: id, device, profile, figures, follows_another, budget } = instance;
+    /// A lower setting would only hide the fault.
+    fn advice_on_crowding(&self, crowding: &Diagnosis, option: &str) -> String {
+        let cause = oom::wording::cause(self, crowding);
+        let fix = oom::wording::of(self, crowding).fix.unwrap_or_default();
+        format!("The engine did not get its memory. {cause} Before you change {option}, {fix}.")
+    }
+
+    fn engine(&self, instance: Instance, crowding: Option<&Diagnosis>) -> Engine {
+        let parts = instance.parts();
+        let Instance { process: id, device, profile, figures, mut budget, .. } = instance;
+        if let Some(crowding) = crowding {
+            budget.advice = self.advice_on_crowding(crowding, budget.option);
+        }
         let (ledger, process) = (self.ledger, &self.ledger.processes[id]);
-        let journal = &ledger.engines.journals[&(id, device)];
-        let overhead = ledger.watch.overheads.get(&(id, device)).copied();
-        let samples = ledger.watch.balances.get(&device).into_iter().flatten();
-        let lived = journal.began..process.ended.unwrap_or(ledger.now);
+        let overhead = self.views.samples.overheads.get(&(id, device)).copied();
+        let samples = self.views.samples.balances.get(&device).into_iter().flatten();
+        let lived = profile.began..profile.followed.or(process.ended).unwrap_or(ledger.now);
         let sampled = samples.filter(|(at, _)| lived.contains(at)).map(|(_, sample)| sample.free);
         Engine {
             run: 0,
@@ -87,25 +121,23 @@ impl Builder<'_> {
             pid: process.start.key.pid,
             name: process.name.clone(),
             device: self.uuid(device),
-            started_by: process
-                .started_by
-                .as_ref()
-                .filter(|by| !by.is_ambiguous)
-                .map(|by| self.owner_name(by.span)),
+            started_by: instance.started_by.map(|span| self.owner_name(span)),
             total_bytes: figures.total,
             breakdown: Breakdown {
                 already_taken_bytes: profile.already_taken(figures.total, overhead),
-                weights_bytes: profile.peaks[Part::Weights],
-                kv_bytes: profile.peaks[Part::Kv],
-                graphs_bytes: profile.peaks[Part::Graphs],
-                communication_bytes: profile.peaks[Part::Communication],
-                transients_bytes: profile.peaks[Part::Transients],
-                other_bytes: profile.peaks[Part::Other],
+                weights_bytes: parts[Part::Weights],
+                kv_bytes: parts[Part::Kv],
+                graphs_bytes: parts[Part::Graphs],
+                communication_bytes: parts[Part::Communication],
+                transients_bytes: parts[Part::Transients],
+                buffers_bytes: parts[Part::Buffers],
+                other_bytes: parts[Part::Other],
                 overhead_bytes: overhead,
-                least_headroom_bytes: sampled.fold(journal.least_free, Bytes::min),
+                least_headroom_bytes: sampled.chain(profile.least_free).min().unwrap_or_default(),
             },
             budget,
-            follows_another,
+            follows_another: instance.follows_another,
+            is_crowded_out: crowding.is_some(),
             figures,
         }
     }

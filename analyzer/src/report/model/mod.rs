@@ -1,16 +1,19 @@
-//! The JSON report. Fields may be added; none may change its name or meaning. See `docs/report.md`.
+//! The JSON report. Fields may be added; none may change its name or meaning. See
+//! `docs/reference/report.md`.
 
 mod process;
 mod test;
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::engines::Engine;
+use super::schedule::Schedule;
 use super::timeline::Timeline;
-use super::{Finding, RunPart};
+use super::{Finding, Place, RunPart, Sum};
 pub use crate::rules::Kind;
 use crate::units::Bytes;
 pub use process::*;
@@ -36,14 +39,27 @@ pub struct Report {
     pub processes: Vec<Process>,
     /// In the order in which they began.
     pub tests: Vec<Test>,
+    /// One for each thing to mend or to check, with its findings. Failing ones come first.
+    pub places: Vec<Place>,
     /// Failing ones first, then from the largest down.
     pub findings: Vec<Finding>,
+    /// The `blind` findings, grouped as `places` are.
+    #[serde(skip)]
+    pub gaps: Vec<Place>,
+    /// The findings that are in neither.
+    #[serde(skip)]
+    pub listed: Vec<Sum>,
     /// The processes of known inference engines.
     pub engines: Vec<Engine>,
+    /// One for each run of `pytest --gputrace-schedule`.
+    pub schedules: Vec<Schedule>,
     #[serde(skip)]
     pub timeline: Timeline,
     /// Limits of this report that do not change its verdict.
     pub notes: Vec<String>,
+    /// In a report on one runner: the causes of the records that it has lost.
+    #[serde(skip)]
+    pub losses: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -96,8 +112,15 @@ pub struct Balance {
 pub struct Origin {
     /// The innermost frame in the user's own code.
     pub site: Option<Frame>,
+    /// The line that tells it from others: `site`, or its caller if `site` is in a helper that
+    /// several lines call.
+    pub distinct_site: Option<Frame>,
+    /// In PyTorch's backward pass, the line of the forward pass that this step belongs to.
+    pub forward_site: Option<Frame>,
+    /// For llama.cpp, what the memory is for: `weights`, `KV cache` or `compute buffers`.
+    pub purpose: Option<&'static str>,
     /// From the innermost frame out, without the interpreter's own native frames.
-    pub stack: Vec<Frame>,
+    pub stack: Vec<Rc<Frame>>,
 }
 
 /// One call of a stack.
@@ -113,6 +136,30 @@ pub struct Frame {
     pub source: Option<String>,
     /// Whether it is in the user's own code, and not a library's or a test runner's.
     pub is_users: bool,
+}
+
+impl Frame {
+    pub fn is_users_line(&self) -> bool {
+        self.is_users && self.line.is_some()
+    }
+}
+
+impl Origin {
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+        self.stack.iter().map(|frame| &**frame)
+    }
+
+    /// Innermost first, each once.
+    pub fn users_lines(&self) -> Vec<&Frame> {
+        let lines = self.frames().filter(|frame| frame.is_users_line());
+        super::symbols::once_each(lines.collect(), |frame| (&frame.file, frame.line))
+    }
+
+    /// The user's line that called the function of `line`.
+    pub fn caller_of(&self, line: Option<&Frame>) -> Option<&Frame> {
+        let outer = self.frames().skip_while(|frame| Some(*frame) != line);
+        outer.skip(1).find(|frame| frame.is_users_line())
+    }
 }
 
 impl Finding {

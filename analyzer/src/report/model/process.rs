@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Origin;
+use crate::report::oom::Composition;
 use crate::units::Bytes;
 
 /// One traced program.
@@ -25,7 +26,7 @@ pub struct Process {
     pub ended: bool,
     /// At its last record.
     pub held_bytes: Bytes,
-    /// The most that it held at once, on all cards together.
+    /// The most that it held at once, on all GPUs together.
     pub peak_bytes: Bytes,
     /// No part of `held_bytes`.
     pub pinned_host_bytes: Bytes,
@@ -40,6 +41,8 @@ pub struct Process {
     pub tensor_sites: Vec<Site>,
     /// The worst that were seen.
     pub fragments: Vec<Fragment>,
+    /// What kept its memory at the latest search of its Python heap, the largest first.
+    pub kept_by: Vec<crate::report::KeptBy>,
     /// Calls that cost memory of unknown size.
     pub overheads: Vec<Overhead>,
     /// Calls that were refused.
@@ -54,7 +57,7 @@ pub struct Ancestor {
     pub name: String,
 }
 
-/// One process on one card.
+/// One process on one GPU.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ProcessDevice {
     pub device: String,
@@ -73,6 +76,8 @@ pub struct ProcessDevice {
     pub pytorch: Option<TorchUse>,
     /// The most that was allocated, and the most that was reserved.
     pub pytorch_peak: Option<TorchUse>,
+    /// What that most was for; null where the tensors' stacks explain under a tenth.
+    pub pytorch_peak_composition: Option<Composition>,
 }
 
 /// The figures of PyTorch's caching allocator.
@@ -102,7 +107,7 @@ pub struct Tensor {
     pub origin: Origin,
 }
 
-/// The allocations on one card whose stacks pass through the same lines of the user's code.
+/// The allocations on one GPU whose stacks pass through the same lines of the user's code.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Site {
     /// Null for the host.

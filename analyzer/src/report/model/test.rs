@@ -19,8 +19,10 @@ pub struct Test {
     pub within: Option<String>,
     /// Its runner's.
     pub pid: u32,
-    /// Whether it was seen to fail by itself.
+    /// Whether it was seen to fail by itself. A skip or an expected failure does not count.
     pub failed: bool,
+    /// Whether it was seen to end in an exception: a failure, a skip or an expected failure.
+    pub raised: bool,
     /// Its length; null if the trace ends within it.
     pub seconds: Option<f64>,
     /// The most that its own allocations held at once, with its tensors in the place of PyTorch's
@@ -31,7 +33,7 @@ pub struct Test {
     pub devices: Vec<TestDevice>,
 }
 
-/// One card around one test, over all of the run's processes.
+/// One GPU around one test, over all of the run's processes.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TestDevice {
     pub device: String,
@@ -50,7 +52,7 @@ pub struct TestDevice {
     pub pytorch_after: Option<TorchUse>,
 }
 
-/// The whole card, as NVML sampled it.
+/// The whole GPU, as NVML sampled it.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct CardUse {
     pub used_bytes: Bytes,

@@ -1,5 +1,10 @@
 //! An out-of-memory failure, as the report gives it.
 
+mod composition;
+pub(super) mod fragmentation;
+mod job;
+pub(super) mod kept;
+mod settings;
 pub(super) mod wording;
 
 use schemars::JsonSchema;
@@ -8,8 +13,10 @@ use serde::Serialize;
 use super::engines::Budget;
 use super::{Builder, Holder};
 use crate::rules;
-use crate::rules::oom::{Cause, Diagnosis, Request, Share, Who};
+use crate::rules::oom::{Cause, Diagnosis, Request, Share, Who, rank_of};
 use crate::units::Bytes;
+pub use composition::Composition;
+pub use fragmentation::Fragmentation;
 
 /// One failure. The finding's `bytes` is what was asked for, its `reason` is the cause, and
 /// `total_bytes = free_bytes + its holders + overhead_bytes + unexplained_bytes`.
@@ -39,6 +46,12 @@ pub struct Oom {
     pub is_under_cause: bool,
     /// The settings that would work, if the process is a known engine.
     pub budget: Option<Budget>,
+    /// Each process that had a context on the card.
+    pub contexts: Vec<job::Context>,
+    /// The machine's other cards on which under a tenth was in use.
+    pub empty_devices: Vec<String>,
+    /// The process's own tensors on the card; null where their stacks explain under a tenth.
+    pub composition: Option<Composition>,
 }
 
 /// A failure that a finding's memory caused. Each is also an `oom` finding of its own.
@@ -52,6 +65,11 @@ pub struct Victim {
     /// Since the run's first record.
     pub seconds: f64,
     pub would_have_fitted: Option<bool>,
+    /// Its test or its process, as a sentence names it.
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub total_bytes: Bytes,
 }
 
 impl Builder<'_> {
@@ -74,32 +92,47 @@ impl Builder<'_> {
             would_have_fitted: oom.would_have_fitted,
             is_under_cause: oom.is_under_cause,
             budget: oom.budget.clone(),
+            contexts: oom.tally.contexts.iter().map(|context| self.context(context)).collect(),
+            empty_devices: oom.empty_cards.iter().map(|(card, _)| self.uuid(*card)).collect(),
+            composition: Composition::of(oom.composition),
         }
     }
 
     pub(super) fn holder_of(&self, share: &Share) -> Holder {
-        let (pid, name) = match &share.who {
+        let (pid, name, rank) = match &share.who {
             Who::Traced(id) => {
                 let process = &self.ledger.processes[*id];
-                (process.start.key.pid, process.name.clone())
+                (process.start.key.pid, process.name.clone(), rank_of(process))
             }
-            Who::Untraced { pid, name } => (*pid, name.clone()),
+            Who::Untraced { pid, name } => (*pid, name.clone(), None),
         };
+        let origin = share.stack.map(|stack| self.origin(stack)).unwrap_or_default();
+        let tensors = share.stack.filter(|_| share.pool.is_none());
+        let purpose = tensors.map(|stack| self.ledger.stacks[stack].purpose);
         Holder {
             pid,
             name,
-            test: share.span.and_then(|span| self.test_name(self.ledger.outermost(span))),
+            rank,
+            test: share.span.and_then(|span| self.test_name(self.ledger.scopes.outermost(span))),
             fixture: share.fixture.as_deref().map(Into::into),
             bytes: share.bytes,
             role: Some(share.role.map_or("own", Cause::name)),
             is_culprit: share.is_culprit,
             pool: share.pool.clone(),
-            site: share.stack.and_then(|stack| self.origin(stack).site),
+            caller: origin.caller_of(origin.site.as_ref()).cloned(),
+            distinct_site: origin.distinct_site,
+            site: origin.site,
+            forward_site: origin.forward_site,
+            purpose: origin.purpose.or(purpose.and_then(composition::name)),
         }
     }
 
     pub(super) fn victim(&self, victim: &rules::oom::Victim) -> Victim {
+        let (ledger, call) = (self.ledger, &victim.call);
+        let test = call.test.map(|test| ledger.scopes[test].name.clone());
         Victim {
+            name: test.unwrap_or_else(|| ledger.processes[call.process].to_string()),
+            total_bytes: call.device.map(|it| ledger.devices[it].total).unwrap_or_default(),
             test: victim.call.test.and_then(|test| self.test_name(test)),
             pid: self.ledger.processes[victim.call.process].start.key.pid,
             bytes: victim.wanted,

@@ -36,7 +36,7 @@ impl Lookup for Machine {
         let found = self.symbolizer.symbolize_single(&source, Input::VirtOffset(address));
         let Some(outer) = found.ok().and_then(|found| found.into_sym()) else { return Vec::new() };
         let symbol = |name: &str, place: Option<&CodeInfo>| Symbol {
-            function: name.to_owned(),
+            function: super::name::readable(name),
             file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
             line: place.and_then(|place| place.line).filter(|line| *line != 0),
         };

@@ -4,40 +4,43 @@ use foldhash::HashMap;
 use gputrace_format::Time;
 
 use super::*;
-use crate::ledger::timeline::Chart;
 use crate::ledger::{DeviceId, ProcessId, SpanId, SpanKind};
 use crate::report::Builder;
-use crate::rules::Finding;
+use crate::views::samples::Balance;
+use crate::views::timeline::{self as view, Chart};
 
 /// Where the ledger's things are in a run's lists.
-struct Places {
+pub(super) struct Positions {
     processes: HashMap<ProcessId, usize>,
     spans: HashMap<SpanId, usize>,
 }
 
-impl Places {
-    fn interval(&self, span: Option<SpanId>) -> Option<usize> {
+impl Positions {
+    pub fn interval(&self, span: Option<SpanId>) -> Option<usize> {
         self.spans.get(&span?).copied()
     }
 }
 
 impl Builder<'_> {
-    pub(in crate::report) fn timeline(&self, _judged: &[Finding]) -> Timeline {
+    /// It is empty unless the command asked for that view.
+    pub(in crate::report) fn timeline(&self) -> Timeline {
+        let Some(view) = &self.views.timeline else { return Timeline::default() };
         let (spans, intervals): (Vec<_>, _) =
-            self.ledger.spans.iter().filter_map(|(id, _)| Some((id, self.interval(id)?))).unzip();
+            self.ledger.scopes.spans().filter_map(|(id, _)| Some((id, self.interval(id)?))).unzip();
         let listed = self.listed_processes();
-        let places = Places {
+        let positions = Positions {
             processes: listed.iter().copied().zip(0..).collect(),
-            spans: spans.into_iter().zip(0..).collect(),
+            spans: spans.iter().copied().zip(0..).collect(),
         };
-        let (mut holdings, origins) = self.holdings(&places);
-        let cards = self
-            .cards_in_order()
-            .into_iter()
-            .map(|device| self.card(device, &places, holdings.remove(&device).unwrap_or_default()));
+        let (mut holdings, origins) = self.holdings(view, &positions);
+        let gpus = self.cards_in_order();
+        let shares = spans.iter().map(|span| self.shares(view, *span, &gpus)).collect();
+        let cards = gpus.iter().map(|&device| {
+            self.card(view, device, &positions, holdings.remove(&device).unwrap_or_default())
+        });
         let (seconds, cards) = (self.seconds(self.ledger.now), cards.collect());
-        let lifetimes = self.lifetimes(&listed, &places);
-        Timeline { runs: vec![Run { seconds, lifetimes, intervals, cards, origins }] }
+        let lifetimes = self.lifetimes(view, &listed, &positions);
+        Timeline { runs: vec![Run { seconds, lifetimes, intervals, shares, cards, origins }] }
     }
 
     /// Since the run's first record.
@@ -47,7 +50,7 @@ impl Builder<'_> {
     }
 
     fn interval(&self, id: SpanId) -> Option<Interval> {
-        let span = &self.ledger.spans[id];
+        let span = &self.ledger.scopes[id];
         Some(Interval {
             kind: match span.kind {
                 SpanKind::Test => IntervalKind::Test,
@@ -57,87 +60,96 @@ impl Builder<'_> {
             },
             name: span.name.clone(),
             attempt: span.attempt,
-            pid: self.ledger.runners[span.runner].identity.1.pid,
+            pid: self.ledger.scopes[span.runner].identity.1.pid,
             from: self.seconds(span.began),
             to: span.ended.map(|ended| self.seconds(ended)),
             failed: span.failed,
         })
     }
 
-    fn lifetimes(&self, listed: &[ProcessId], places: &Places) -> Vec<Lifetime> {
-        let processes = || listed.iter().map(|id| &self.ledger.processes[*id]);
-        let latest: HashMap<_, _> =
-            processes().map(|process| process.identity()).zip(0..).collect();
-        let lifetimes = processes().map(|process| {
-            let starter = process.started_by.as_ref().filter(|by| !by.is_ambiguous);
-            Lifetime {
-                pid: process.start.key.pid,
-                name: process.name.clone(),
-                parent: process.line().skip(1).find_map(|ancestor| latest.get(&ancestor).copied()),
-                started_by: places.interval(starter.map(|by| by.span)),
-                from: self.seconds(process.start.born.min(process.first_seen)),
-                to: process.ended.map(|ended| self.seconds(ended)),
-            }
-        });
-        lifetimes.collect()
-    }
-
-    fn holdings(&self, places: &Places) -> (HashMap<DeviceId, Vec<Holding>>, Vec<Origin>) {
+    fn holdings(
+        &self,
+        view: &view::Timeline,
+        positions: &Positions,
+    ) -> (HashMap<DeviceId, Vec<Holding>>, Vec<Origin>) {
         let (mut by_card, mut origins) = (HashMap::<_, Vec<_>>::default(), Vec::new());
         let mut by_site = HashMap::default();
-        for stay in self.ledger.stays() {
-            let Some(&process) = places.processes.get(&stay.process) else { continue };
-            let site = self.ledger.stacks.all[stay.stack].site;
+        for block in view.lifetimes(self.ledger) {
+            let Some(&process) = positions.processes.get(&block.process) else { continue };
+            let site = self.ledger.stacks[block.stack].site;
             let origin = *by_site.entry(site).or_insert_with(|| {
-                origins.push(self.origin(stay.stack));
+                origins.push(self.origin(block.stack));
                 origins.len() - 1
             });
-            by_card.entry(stay.device).or_default().push(Holding {
-                from: self.seconds(stay.born),
-                to: stay.freed.map(|freed| self.seconds(freed)),
-                bytes: stay.bytes,
-                is_tensor: stay.is_tensor,
-                is_segment: stay.is_segment,
+            by_card.entry(block.device).or_default().push(Holding {
+                from: self.seconds(block.born),
+                to: block.freed.map(|freed| self.seconds(freed)),
+                bytes: block.bytes,
+                is_tensor: block.is_tensor,
+                is_segment: block.is_segment,
                 process,
-                interval: places.interval(stay.span),
+                interval: positions.interval(block.span),
                 origin,
             });
         }
         (by_card, origins)
     }
 
-    fn card(&self, device: DeviceId, places: &Places, holdings: Vec<Holding>) -> Card {
+    fn card(
+        &self,
+        view: &view::Timeline,
+        device: DeviceId,
+        positions: &Positions,
+        holdings: Vec<Holding>,
+    ) -> Card {
         let unused = Default::default();
-        let card = self.ledger.timeline.card(device).unwrap_or(&unused);
-        let [allocated, cached, tensors] = [&card.allocated, &card.cached, &card.tensors]
+        let card = view.cards.get(device).unwrap_or(&unused);
+        let mut charts = [&card.allocated, &card.cached, &card.tensors, &card.reserved]
             .map(|chart| self.steps(chart, card.processes.len()));
-        let tracks = card.processes.iter().zip(allocated.into_iter().zip(cached).zip(tensors));
-        let series = tracks.filter_map(|(id, ((allocated, cached), tensors))| {
-            Some(Series { process: *places.processes.get(id)?, allocated, cached, tensors })
+        let series = card.processes.iter().enumerate().filter_map(|(track, id)| {
+            let [allocated, cached, mut tensors, reserved] =
+                charts.each_mut().map(|steps| std::mem::take(&mut steps[track]));
+            // What became of the tensors is unknown, so none of the cache can be called idle.
+            let is_opaque = self.ledger.blocks[*id].tensors.was_given_up;
+            tensors.retain(|_| !is_opaque);
+            let process = *positions.processes.get(id)?;
+            Some(Series { process, allocated, cached, tensors, reserved })
         });
-        let mut samples = Chart::default();
-        let track = samples.add_track();
-        for (time, balance) in self.ledger.watch.balances.get(&device).into_iter().flatten() {
-            samples.set(*time, track, balance.used);
-        }
         Card {
             device: self.uuid(device),
+            label: self.label(device),
+            name: self.ledger.devices[device].name.clone(),
+            total_bytes: self.ledger.devices[device].total,
             series: series.collect(),
-            used: self.steps(&samples, 1).remove(track),
-            failures: self.failures_on(device, places),
+            used: self.sampled(device, |it| it.used),
+            untraced: [
+                self.sampled(device, |it| it.overhead),
+                self.sampled(device, |it| it.foreign),
+                self.sampled(device, |it| Bytes(it.unexplained.try_into().unwrap_or(0))),
+            ],
+            failures: self.failures_on(device, positions),
             holdings,
             resolution_seconds: card.allocated.resolution_nanos() as f64 / 1e9,
         }
     }
 
-    fn failures_on(&self, device: DeviceId, places: &Places) -> Vec<Failure> {
-        let all = self.ledger.shortages.failures.iter();
+    fn sampled(&self, device: DeviceId, figure: fn(&Balance) -> Bytes) -> Steps {
+        let mut samples = Chart::default();
+        let track = samples.add_track();
+        for (time, balance) in self.views.samples.balances.get(&device).into_iter().flatten() {
+            samples.set(*time, track, figure(balance));
+        }
+        self.steps(&samples, 1).remove(track)
+    }
+
+    fn failures_on(&self, device: DeviceId, positions: &Positions) -> Vec<Failure> {
+        let all = self.views.shortages.failures.iter();
         let failures = all.filter(|it| it.call.device == Some(device)).filter_map(|failure| {
             Some(Failure {
                 at: self.seconds(failure.call.at),
                 bytes: failure.wanted,
-                process: *places.processes.get(&failure.call.process)?,
-                interval: places.interval(failure.call.test),
+                process: *positions.processes.get(&failure.call.process)?,
+                interval: positions.interval(failure.call.test),
             })
         });
         let mut failures: Vec<_> = failures.collect();

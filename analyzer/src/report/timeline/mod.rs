@@ -1,6 +1,8 @@
-//! Each card's memory over time. Times are seconds since the first record of their run.
+//! Each GPU's memory over time. Times are seconds since the first record of their run.
 
 mod build;
+mod lifetimes;
+mod shares;
 
 use serde::Serialize;
 
@@ -21,7 +23,9 @@ pub struct Run {
     pub lifetimes: Vec<Lifetime>,
     /// In the order in which they began.
     pub intervals: Vec<Interval>,
-    /// In the order of the cards' numbers.
+    /// For each of the `intervals`, one for each of the `cards`. A run on one GPU has none.
+    pub shares: Vec<Vec<Share>>,
+    /// In the order of the GPUs' numbers.
     pub cards: Vec<Card>,
     /// One for each site of a holding.
     pub origins: Vec<Origin>,
@@ -38,6 +42,20 @@ pub struct Lifetime {
     pub from: f64,
     /// `None` if it is not known to have ended.
     pub to: Option<f64>,
+    /// Whether it outlived the tests, and the last allocation on each of its GPUs. The GPU got any
+    /// other process's memory back before the end of the run.
+    pub has_lasted: bool,
+    /// What it held at the end of the run.
+    pub final_bytes: Bytes,
+    /// When that was, if it freed some of it before its last record.
+    pub final_seconds: Option<f64>,
+}
+
+/// One GPU's part of a test's `peak_bytes` and `leaked_bytes`.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub peak_bytes: Bytes,
+    pub leaked_bytes: Bytes,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -70,9 +88,16 @@ pub type Steps = Vec<(f64, Bytes)>;
 #[derive(Clone, Debug)]
 pub struct Card {
     pub device: String,
+    /// As this run saw them. Two runs can see one GPU differently.
+    pub label: String,
+    pub name: String,
+    pub total_bytes: Bytes,
     pub series: Vec<Series>,
     /// NVML's figure for the whole card, where a collector sampled it.
     pub used: Steps,
+    /// The parts of `used` that are not traced: the driver's overhead, processes outside the run,
+    /// and the unexplained rest.
+    pub untraced: [Steps; 3],
     pub failures: Vec<Failure>,
     /// The blocks that took the most room for the longest, oldest first.
     pub holdings: Vec<Holding>,
@@ -90,6 +115,8 @@ pub struct Series {
     pub cached: Steps,
     /// PyTorch's tensors, which lie within `allocated`.
     pub tensors: Steps,
+    /// The part of `allocated` that is PyTorch's: its tensors and its idle cache.
+    pub reserved: Steps,
 }
 
 /// An allocation that ran out of memory for good: the first of its process, site and test.

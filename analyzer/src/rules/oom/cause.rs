@@ -1,7 +1,7 @@
 //! The one cause of a failure.
 
 use super::{Diagnosis, Request, parties};
-use crate::engines::{Family, Instance};
+use crate::engines::{Family, Ground, Instance};
 use crate::units::Bytes;
 
 /// PyTorch and the driver round a request up by this much at most.
@@ -12,6 +12,18 @@ pub enum Cause {
     Leak,
     Late,
     Parallel,
+    /// The victim's own memory, in a place that keeps rising.
+    Growth,
+    /// The victim's own memory, in reference cycles that Python had yet to collect.
+    Garbage,
+    /// The victim's own memory, in the frames of an earlier exception.
+    Traceback,
+    /// A process of the job that has outlived its parent.
+    Orphan,
+    /// A process of the job that belongs on another card, or the victim does.
+    WrongCard,
+    /// Any other process of the job.
+    Sibling,
     Tenant,
     /// Memory that the trace does not account for.
     Untraced,
@@ -22,6 +34,8 @@ pub enum Cause {
     Fixture,
     /// An engine's share of the card is set too high or too low.
     Setting,
+    /// Another process freed memory while an engine measured itself.
+    FreedMeanwhile,
     /// The card had the room, so something else set a limit.
     Limit,
     TooMuch,
@@ -33,7 +47,18 @@ pub enum Cause {
 const OTHER_TESTS: &[Cause] = &[Cause::Leak, Cause::Late, Cause::Parallel];
 const RANKS: [&[Cause]; 4] = [
     OTHER_TESTS,
-    &[Cause::Tenant, Cause::Untraced, Cause::Arena, Cause::IdleCache],
+    &[
+        Cause::Growth,
+        Cause::Garbage,
+        Cause::Traceback,
+        Cause::Orphan,
+        Cause::WrongCard,
+        Cause::Sibling,
+        Cause::Tenant,
+        Cause::Untraced,
+        Cause::Arena,
+        Cause::IdleCache,
+    ],
     &[Cause::Fragmentation],
     &[Cause::Fixture],
 ];
@@ -45,6 +70,12 @@ impl Cause {
             Self::Leak => "leak",
             Self::Late => "late",
             Self::Parallel => "parallel",
+            Self::Growth => "growth",
+            Self::Garbage => "garbage",
+            Self::Traceback => "traceback",
+            Self::Orphan => "orphan",
+            Self::WrongCard => "wrong-card",
+            Self::Sibling => "sibling",
             Self::Tenant => "tenant",
             Self::Untraced => "untraced",
             Self::Arena => "arena",
@@ -52,6 +83,7 @@ impl Cause {
             Self::Fragmentation => "fragmentation",
             Self::Fixture => "fixture",
             Self::Setting => "setting",
+            Self::FreedMeanwhile => "freed-meanwhile",
             Self::Limit => "limit",
             Self::TooMuch => "too-much",
             Self::Unexamined => "unexamined",
@@ -65,11 +97,18 @@ pub(super) fn decide(diagnosis: &mut Diagnosis, engine: Option<&Instance>) {
     let cause = choose(diagnosis, lack, engine);
     let Diagnosis { tally, wanted, .. } = diagnosis;
     let mut sum = if cause == Cause::Untraced { tally.unseen } else { Bytes::ZERO };
+    // One mistake puts each rank's memory on the wrong card, so all of them are named.
+    let is_wanted = |sum: Bytes| sum < lack || cause == Cause::WrongCard;
     for (party, bytes) in parties(tally.shares.iter().filter(|share| share.role == Some(cause))) {
-        if sum < lack {
+        if is_wanted(sum) {
             sum += bytes;
             let shares = tally.shares.iter_mut().filter(|share| share.role == Some(cause));
             shares.for_each(|share| share.is_culprit |= share.party() == party);
+        }
+    }
+    if is_wanted(sum) {
+        for context in tally.contexts.iter_mut().filter(|it| it.role == Some(cause)) {
+            (context.is_culprit, sum) = (true, sum + context.bytes);
         }
     }
     let is_known = *wanted != Bytes::ZERO && sum != Bytes::ZERO;
@@ -92,13 +131,19 @@ fn lack(diagnosis: &Diagnosis, engine: Option<&Instance>) -> Bytes {
 
 fn choose(diagnosis: &Diagnosis, lack: Bytes, engine: Option<&Instance>) -> Cause {
     let Diagnosis { tally, wanted, request, .. } = diagnosis;
+    if matches!(request, Request::Start(refusal) if matches!(refusal.ground, Ground::Rise(_))) {
+        return Cause::FreedMeanwhile;
+    }
     let is_start = matches!(request, Request::Start(_));
     if !is_start && *wanted != Bytes::ZERO && tally.free >= *wanted + ROUNDING {
         return if tally.is_measured { Cause::Limit } else { Cause::Untraced };
     }
     // Whoever fills the card lacks only a little at the end, and any crumb would cover that.
-    let crumb = Bytes(tally.held_as(None).0 / 100);
-    let held = |cause: &Cause| Some(tally.held_as(Some(*cause))).filter(|bytes| *bytes > crumb);
+    // A cache that works well still has a few percent unused.
+    let own = [None, Some(Cause::Growth), Some(Cause::Garbage), Some(Cause::Traceback)];
+    let own: Bytes = own.into_iter().map(|role| tally.held_as(role)).sum();
+    let crumb = |cause| own.0 / if cause == Cause::Fragmentation { 20 } else { 100 };
+    let held = |cause: &Cause| Some(tally.held_as(Some(*cause))).filter(|it| it.0 > crumb(*cause));
     let largest = |causes: &[Cause], least: Bytes| {
         causes
             .iter()

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Cause, Request, Share, Who};
-use crate::ledger::shortage::{Call, Holding, PYTORCH, Use};
-use crate::ledger::{DeviceId, Ledger, Library, ProcessId, SpanId, SpanKind, StackRef};
-use crate::rules::libraries::pool_at;
-use crate::rules::{Finding, Policies, Reason, judge};
+use super::{Cause, Request, Share, Who, job};
+use crate::analysis::Analysis;
+use crate::ledger::{Call, DeviceId, Ledger, Library, NameId, PYTORCH, ProcessId};
+use crate::ledger::{SpanId, SpanKind, StackRef};
+use crate::rules::growth::Growth;
+use crate::rules::{Finding, Reason, judge};
+use crate::views::shortages::{Holding, Scene, Use};
 
 /// What tells one of a span's findings from the rest.
 pub type Link = (Reason, Option<SpanId>, Option<ProcessId>, Option<DeviceId>, StackRef);
@@ -16,33 +18,47 @@ pub(super) fn link_of(finding: &Finding) -> Link {
     (finding.reason, finding.span, finding.process, finding.device, finding.stack)
 }
 
-pub(super) fn fixture_of(ledger: &Ledger, span: Option<SpanId>) -> Option<Arc<str>> {
-    let span = &ledger.spans[ledger.outermost(span?)];
-    matches!(span.kind, SpanKind::Fixture { .. }).then(|| span.name.as_str().into())
+/// The span, if it is a wide fixture's, or else the test's `own` fixture.
+pub(super) fn fixture_of(
+    ledger: &Ledger,
+    span: Option<SpanId>,
+    own: Option<NameId>,
+) -> Option<Arc<str>> {
+    let span = &ledger.scopes[ledger.scopes.outermost(span?)];
+    let wide = matches!(span.kind, SpanKind::Fixture { .. }).then(|| span.name.as_str().into());
+    wide.or(own.map(|name| ledger.scopes.fixture_name(name)))
 }
 
 pub(super) struct Roles<'a> {
     pub ledger: &'a Ledger,
-    pub policies: &'a Policies,
+    pub analysis: &'a Analysis,
     judged: BTreeMap<SpanId, Vec<Finding>>,
+    pub growth: BTreeMap<ProcessId, Vec<Growth>>,
 }
 
 fn role_of(reason: Reason) -> Option<Cause> {
     match reason {
         _ if reason.fails() => Some(Cause::Leak),
-        Reason::Small | Reason::Allowed | Reason::Baselined | Reason::Undecided => {
-            Some(Cause::Leak)
-        }
+        Reason::Small
+        | Reason::Replaced
+        | Reason::Allowed
+        | Reason::Baselined
+        | Reason::Undecided => Some(Cause::Leak),
         Reason::Late | Reason::SlowReturn | Reason::Traceback => Some(Cause::Late),
         Reason::WarmUp | Reason::UntilExit => Some(Cause::Fixture),
-        Reason::Shared => Some(Cause::Tenant),
+        Reason::Shared => Some(Cause::Sibling),
         _ => None,
     }
 }
 
 impl<'a> Roles<'a> {
-    pub fn new(ledger: &'a Ledger, policies: &'a Policies) -> Self {
-        Self { ledger, policies, judged: BTreeMap::new() }
+    pub fn new(analysis: &'a Analysis) -> Self {
+        Self {
+            ledger: &analysis.ledger,
+            analysis,
+            judged: BTreeMap::new(),
+            growth: BTreeMap::new(),
+        }
     }
 
     /// The finding that covers what a span left.
@@ -52,9 +68,8 @@ impl<'a> Roles<'a> {
         device: Option<DeviceId>,
     ) -> Option<(Cause, &Finding)> {
         let (ledger, span) = (self.ledger, holding.span?);
-        let findings =
-            self.judged.entry(span).or_insert_with(|| judge(ledger, self.policies, span));
-        let site = |stack: StackRef| ledger.stacks.all[stack].site;
+        let findings = self.judged.entry(span).or_insert_with(|| judge(self.analysis, span));
+        let site = |stack: StackRef| ledger.stacks[stack].site;
         let matching = findings.iter().filter(|finding| {
             (finding.process, finding.device) == (Some(holding.maker), device)
                 && holding.stack.is_none_or(|stack| site(stack) == site(finding.stack))
@@ -63,15 +78,22 @@ impl<'a> Roles<'a> {
         with_roles.max_by_key(|(_, finding)| finding.bytes)
     }
 
-    pub fn share(&mut self, call: &Call, request: &Request, holding: &Holding) -> Share {
+    pub fn share(
+        &mut self,
+        (call, scene): (&Call, &Scene),
+        request: &Request,
+        holding: &Holding,
+    ) -> Share {
         let ledger = self.ledger;
         let pool = match holding.usage {
             Use::TorchCache | Use::Segments => Some(PYTORCH),
             Use::DriverCache => Some("the driver"),
-            Use::Live | Use::Returning => holding.stack.and_then(|stack| pool_at(ledger, stack)),
+            Use::Live | Use::Returning => {
+                holding.stack.and_then(|stack| ledger.stacks.opaque_pool_at(stack))
+            }
         };
         let is_cache = matches!(holding.usage, Use::TorchCache | Use::DriverCache);
-        let is_victims = |span| call.test == Some(ledger.outermost(span));
+        let is_victims = |span| call.test == Some(ledger.scopes.outermost(span));
         let is_judged = holding.usage == Use::Returning
             || (holding.is_left && !holding.span.is_some_and(is_victims));
         let verdict = is_judged.then(|| self.verdict(holding, call.device)).flatten();
@@ -79,16 +101,18 @@ impl<'a> Roles<'a> {
             verdict.filter(|(role, _)| !is_cache || matches!(role, Cause::Leak | Cause::Late));
         let (link, host) = (
             verdict.map(|(_, found)| link_of(found)),
-            verdict.map(|(_, found)| found.fixture.clone()),
+            verdict.map(|(_, found)| found.leftovers().and_then(|left| left.fixture.clone())),
         );
         let verdict = verdict.map(|(role, _)| role);
         let is_same_process = holding.process == call.process;
         let is_torch =
             matches!(request, Request::Allocation { function, .. } if function == PYTORCH);
-        let asking = match ledger.stacks.all[call.stack].library {
+        let asking = match ledger.stacks[call.stack].library {
             Some(Library::PyTorch) => Some(PYTORCH),
-            _ => pool_at(ledger, call.stack),
+            _ => ledger.stacks.opaque_pool_at(call.stack),
         };
+        let is_jobs = !is_same_process && holding.span.is_none() && !holding.is_left;
+        let in_job = is_jobs.then(|| job::role(ledger, call, scene, holding.process));
         let role = match verdict {
             Some(Cause::Leak | Cause::Late) => verdict,
             _ if holding.usage == Use::Returning => Some(Cause::Late),
@@ -96,24 +120,25 @@ impl<'a> Roles<'a> {
             _ if is_same_process && is_torch && holding.usage == Use::TorchCache => {
                 Some(Cause::Fragmentation)
             }
+            _ if matches!(in_job, Some(Cause::Orphan | Cause::WrongCard)) => in_job,
             _ if is_cache => Some(Cause::IdleCache),
             _ if is_same_process && pool.is_some() && pool == asking => None,
             _ if pool.is_some_and(|pool| PREALLOCATING.contains(&pool)) => Some(Cause::Arena),
             _ if pool.is_some() && holding.is_left => Some(Cause::Arena),
             // An engine's own weights are no one else's doing, whichever fixture started it.
             _ if is_same_process
-                && ledger.runner_of(ledger.processes[call.process].identity()).is_none() =>
+                && ledger.scopes.runner_of(ledger.processes[call.process].identity()).is_none() =>
             {
                 None
             }
-            _ => verdict.or_else(|| self.by_owner(call, holding)),
+            _ => verdict.or(in_job).or_else(|| self.by_owner(call, holding)),
         };
+        let role = role.or(holding.is_from_failed_call.then_some(Cause::Traceback));
         let span = holding.span.filter(|_| !is_cache || link.is_some());
-        let fixture = holding.fixture.clone().filter(|_| span.is_some());
         Share {
             who: Who::Traced(holding.process),
             span,
-            fixture: fixture_of(ledger, span).or(fixture).or(host.flatten()),
+            fixture: fixture_of(ledger, span, holding.fixture).or(host.flatten()),
             stack: holding.stack,
             bytes: holding.bytes,
             role,
@@ -126,20 +151,17 @@ impl<'a> Roles<'a> {
     /// For memory that no finding covers.
     fn by_owner(&self, call: &Call, holding: &Holding) -> Option<Cause> {
         let ledger = self.ledger;
-        let Some(id) = holding.span.map(|span| ledger.outermost(span)) else {
-            let is_own = holding.process == call.process;
-            return if holding.is_left {
-                Some(Cause::Leak)
-            } else {
-                (!is_own).then_some(Cause::Tenant)
-            };
+        let Some(id) = holding.span.map(|span| ledger.scopes.outermost(span)) else {
+            return holding.is_left.then_some(Cause::Leak);
         };
-        let asker = call.owner.as_ref().map(|owner| (ledger.outermost(owner.span), &owner.fixture));
+        let asker =
+            call.owner.as_ref().map(|owner| (ledger.scopes.outermost(owner.span), &owner.fixture));
         let is_workspace = holding.stack.is_some_and(|stack| {
-            let stack = &ledger.stacks.all[stack];
-            stack.is_torch_workspace || matches!(stack.library, Some(Library::Workspace(_)))
+            let stack = &ledger.stacks[stack];
+            stack.state_for.is_some()
+                || matches!(stack.library, Some(Library::Workspace(_) | Library::Communicator(_)))
         });
-        match &ledger.spans[id] {
+        match &ledger.scopes[id] {
             _ if is_workspace || asker == Some((id, &holding.fixture)) => None,
             _ if call.test == Some(id) => holding.fixture.is_some().then_some(Cause::Fixture),
             span if span.kind != SpanKind::Test => Some(Cause::Fixture),

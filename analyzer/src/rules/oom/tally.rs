@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::roles::{Link, Roles};
-use super::{Cause, Request};
-use crate::ledger::shortage::{Call, Holding, Scene, Sighting, Tenant, Use};
-use crate::ledger::{DeviceId, ProcessId, SpanId, StackRef};
+use super::{Cause, Context, Request, contexts};
+use crate::ledger::{Call, DeviceId, ProcessId, SpanId, StackRef};
 use crate::units::Bytes;
+use crate::views::samples::{Sighting, Tenant};
+use crate::views::shortages::{Holding, Scene, Use};
 
 /// `total = free + shares + overhead + unexplained`.
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct Tally {
     pub unexplained: i64,
     /// The part of that which is more than the driver is allowed for its contexts.
     pub unseen: Bytes,
+    /// Their bytes are part of `overhead` and `unexplained`.
+    pub contexts: Vec<Context>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,8 +57,14 @@ impl Tally {
         request: &Request,
     ) -> Self {
         let (ledger, total) = (roles.ledger, roles.ledger.devices[device].total);
-        let (returning, mut held): (Vec<_>, Vec<_>) =
-            scene.holdings.iter().partition(|holding| holding.usage == Use::Returning);
+        let samples = &roles.analysis.views.samples;
+        let returning = samples.returning(device, scene.at).map(|(process, awaited)| Holding {
+            span: awaited.during,
+            ..Holding::new(process, Use::Returning, awaited.bytes)
+        });
+        let mut returning: Vec<_> = returning.collect();
+        returning.sort_by_key(|holding| Reverse(holding.bytes));
+        let mut held: Vec<_> = scene.holdings.iter().collect();
         let sum =
             |holdings: &[&Holding]| holdings.iter().map(|holding| holding.bytes).sum::<Bytes>();
         let used = total - scene.free;
@@ -69,7 +78,7 @@ impl Tally {
         let mut gap = if scene.is_measured { used } else { total } - sum(&held);
         let tenants = |seen: &Sighting| seen.tenants.iter().map(|one| one.bytes).sum::<Bytes>();
         let misfit = |seen: &&Sighting| gap.beyond(tenants(seen) + seen.overhead).unsigned_abs();
-        let around = ledger.shortages.sightings_around(device, call.at);
+        let around = samples.sightings.around(device, call.at);
         let sighting = around.into_iter().flatten().min_by_key(misfit).cloned().unwrap_or_default();
         let mut shares = Vec::new();
         for tenant in sighting.tenants {
@@ -79,19 +88,25 @@ impl Tally {
         }
         let overhead = sighting.overhead.min(gap);
         gap -= overhead;
-        for holding in returning.into_iter().filter(|_| scene.is_measured) {
+        for holding in returning.iter().filter(|_| scene.is_measured) {
             // What is smaller than a context's cost cannot be told from one.
             if holding.bytes <= gap && holding.bytes > Bytes::GIB {
                 gap -= holding.bytes;
                 held.push(holding);
             }
         }
-        shares.extend(held.into_iter().map(|holding| roles.share(call, request, holding)));
+        shares.extend(held.into_iter().map(|holding| roles.share((call, scene), request, holding)));
         shares.sort_by_key(|share| Reverse(share.bytes));
         let known = shares.iter().map(|share| share.bytes).sum::<Bytes>() + overhead;
         let free = if scene.is_measured { scene.free } else { scene.free.min(total - known) };
-        let allowance = roles.policies.default.max_overhead.0.saturating_mul(scene.contexts.max(1));
-        Self {
+        let allowance = roles
+            .analysis
+            .policies
+            .default
+            .max_overhead
+            .0
+            .saturating_mul(scene.contexts.len().max(1) as u64);
+        let tally = Self {
             total,
             free,
             is_measured: scene.is_measured,
@@ -99,13 +114,16 @@ impl Tally {
             overhead,
             unexplained: total.beyond(free + known),
             unseen: total - free - known - (Bytes(allowance) - overhead),
-        }
+            contexts: Vec::new(),
+        };
+        Self { contexts: contexts::of(roles.analysis, call, scene, &tally), ..tally }
     }
 
     pub fn held_as(&self, role: Option<Cause>) -> Bytes {
         let shares = self.shares.iter().filter(|share| share.role == role);
         let unseen = if role == Some(Cause::Untraced) { self.unseen } else { Bytes::ZERO };
-        shares.map(|share| share.bytes).sum::<Bytes>() + unseen
+        let contexts = self.contexts.iter().filter(|it| role.is_some() && it.role == role);
+        shares.map(|share| share.bytes).chain(contexts.map(|it| it.bytes)).sum::<Bytes>() + unseen
     }
 
     pub fn culprits(&self) -> impl Iterator<Item = &Share> {

@@ -1,7 +1,11 @@
 //! Finds a run's logs, whether they are finished or still growing.
 
+mod bookmarks;
 mod merge;
+mod parts_lock;
+mod past;
 mod progress;
+mod readers;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -9,14 +13,17 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, settled};
-use gputrace_format::{OpenError, Reader, Record, Time};
+use gputrace_format::run_directory::{LOG_EXTENSION, LOST_EXTENSION, LogName, part_of, settled};
+use gputrace_format::{LogFiles, OpenError, Reader, Record, Time};
 
-use super::chunks::Chunks;
-use crate::ledger::{Event, Identity, Ledger, LogId};
+use super::{Event, Identity, LogId};
+pub use parts_lock::PartsLock;
+#[cfg(test)]
+pub use past::replay;
 
 pub struct Logs {
     directory: PathBuf,
+    pub lock: readers::ReadLock,
     seen: HashSet<OsString>,
     open: BTreeMap<LogId, Log>,
     /// The directory's time stamp, once a listing is known to be up to date with it.
@@ -25,10 +32,17 @@ pub struct Logs {
     boot: Option<String>,
     /// All that were met.
     boots: BTreeSet<String>,
+    /// The names of the logs that a collector saw.
+    expected: BTreeSet<String>,
+    /// The names of the logs that have been taken in, by their ids.
+    names: Vec<String>,
+    /// It is read once the boot is known.
+    past: Option<past::PastFile>,
+    parts_lock: Option<PartsLock>,
 }
 
 struct Log {
-    reader: Reader<Chunks>,
+    reader: Reader<LogFiles>,
     /// `None` for a collector's log.
     writer: Option<Identity>,
     next: Option<(Time, Record)>,
@@ -40,11 +54,16 @@ impl Logs {
     pub fn new(directory: &Path) -> Self {
         Self {
             directory: directory.to_owned(),
+            lock: readers::ReadLock::on(directory),
             seen: HashSet::new(),
             open: BTreeMap::new(),
             listed: None,
             boot: None,
             boots: BTreeSet::new(),
+            expected: BTreeSet::new(),
+            names: Vec::new(),
+            past: None,
+            parts_lock: None,
         }
     }
 
@@ -58,7 +77,8 @@ impl Logs {
 
     /// Opens the logs that are new since the last call. Gives the writer and the name of each new
     /// file, finished or not.
-    pub fn discover(&mut self, ledger: &mut Ledger) -> Result<Vec<(Identity, String)>> {
+    pub fn discover(&mut self, take: &mut impl FnMut(Event)) -> Result<Vec<(Identity, String)>> {
+        self.read_past(take)?;
         let unreadable = || format!("cannot read {}", self.directory.display());
         let stamp = self
             .directory
@@ -73,6 +93,7 @@ impl Logs {
         let entries = std::fs::read_dir(&self.directory).with_context(unreadable)?;
         let names = entries.flatten().map(|entry| entry.file_name());
         let mut names: Vec<_> = names.filter(|name| !self.seen.contains(name)).collect();
+        names.retain(|name| part_of(&name.to_string_lossy()).is_none());
         names.sort();
         for name in names {
             let path = self.directory.join(&name);
@@ -82,12 +103,12 @@ impl Logs {
             writers.extend(writer.map(|writer| (writer, shown.clone())));
             match (path.extension().and_then(|extension| extension.to_str()), writer) {
                 (Some(LOG_EXTENSION), _) if path.is_file() => {
-                    match Reader::open(Chunks::new(path.clone())) {
+                    match Reader::open(LogFiles::new(path.clone())) {
                         Ok(mut reader) => {
                             // A log gets its name only once its first record is in it.
                             let Ok((time, Record::Start(start))) = reader.read() else {
                                 let cause = "its first record is damaged";
-                                ledger.apply(Event::Unreadable(format!(
+                                take(Event::Unreadable(format!(
                                     "{shown} was skipped because {cause}"
                                 )));
                                 continue;
@@ -98,19 +119,22 @@ impl Logs {
                             {
                                 let next = Some((time, Record::Start(start)));
                                 let log = Log { reader, writer, next, is_live: true };
-                                self.open.insert(self.seen.len().into(), log);
+                                self.read_past(take)?;
+                                self.add(shown, log);
                             }
                         }
                         Err(cause @ OpenError::Newer { .. }) => {
                             bail!("cannot read {}: {cause}", path.display())
                         }
-                        Err(cause) => ledger.apply(Event::Unreadable(format!(
-                            "{shown} was skipped because {cause}"
-                        ))),
+                        // A collector has just deleted it, since the past has all of it.
+                        Err(_) if !path.exists() => {}
+                        Err(cause) => {
+                            take(Event::Unreadable(format!("{shown} was skipped because {cause}")))
+                        }
                     }
                 }
                 (Some(LOST_EXTENSION), Some((_, key))) => {
-                    ledger.apply(Event::Unreadable(format!(
+                    take(Event::Unreadable(format!(
                         "the log of pid {} could not be created, or was deleted",
                         key.pid
                     )));
@@ -122,15 +146,21 @@ impl Logs {
     }
 
     /// Notes each log that a collector saw and that is no longer there, unless its writer said so.
-    pub fn note_absent(&self, ledger: &mut Ledger) {
-        for name in std::mem::take(&mut ledger.watch.logs) {
-            let Some((log, _)) = LogName::parse(&name) else { continue };
+    fn note_absent(&self, take: &mut impl FnMut(Event)) {
+        for name in &self.expected {
+            let Some((log, _)) = LogName::parse(name) else { continue };
             let is_there = |ending| self.directory.join(log.with_extension(ending)).exists();
-            if !is_there(LOG_EXTENSION) && !is_there(LOST_EXTENSION) {
+            let is_compacted = self.in_past(name).is_some_and(|(_, bookmark)| bookmark.is_none());
+            if !is_compacted && !is_there(LOG_EXTENSION) && !is_there(LOST_EXTENSION) {
                 let pid = log.key.pid;
-                ledger.apply(Event::Unreadable(format!("{name}, the log of pid {pid}, is gone")));
+                take(Event::Unreadable(format!("{name}, the log of pid {pid}, is gone")));
             }
         }
+    }
+
+    /// Whether any of that process's logs has not been read to its end.
+    pub fn is_reading(&self, writer: Identity) -> bool {
+        self.open.values().any(|log| log.writer == Some(writer))
     }
 
     /// Whether a call that is still under way hides later records of that process.

@@ -11,7 +11,7 @@ use std::sync::{LazyLock, OnceLock};
 use gputrace_format::{Observation, Record, Relation};
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::ledger::Mark;
+use super::Mark;
 
 const MASK: &str = "***";
 /// How the name of a secret ends. `--max-tokens` and `--tokenizer` are none.
@@ -100,7 +100,9 @@ pub fn mask(record: &mut Record) -> bool {
             hide(name);
             hide_line(arguments, &mut hide);
         }
-        Record::Census(census) => census.heirs.iter_mut().for_each(|heir| hide(&mut heir.name)),
+        Record::Census(census) => {
+            census.fork_holders.iter_mut().for_each(|fork| hide(&mut fork.name))
+        }
         Record::Start(start) => {
             for ancestor in &mut start.ancestors {
                 hide(&mut ancestor.name);
@@ -118,10 +120,11 @@ pub fn mask(record: &mut Record) -> bool {
             }
         }
         // A holder's path has the keys of dictionaries.
-        Record::Mark(json) if json.contains("explain") => {
-            if let Ok(Mark::Explain { addresses, mut text }) = serde_json::from_str(json) {
-                hide(&mut text);
-                let mark = Mark::Explain { addresses, text };
+        Record::Mark(json) if json.contains("explain") || json.contains("held") => {
+            if let Ok(mut mark) = serde_json::from_str(json)
+                && let Mark::Explain { text, .. } | Mark::Held { path: text, .. } = &mut mark
+            {
+                hide(text);
                 if has_changed && let Ok(hidden) = serde_json::to_string(&mark) {
                     *json = hidden;
                 }
@@ -130,6 +133,14 @@ pub fn mask(record: &mut Record) -> bool {
         _ => {}
     }
     has_changed
+}
+
+/// Takes the source of a notebook's cell out of its mark. Returns whether the record is one.
+pub fn drop_source(record: &mut Record) -> bool {
+    let Record::Mark(json) = record else { return false };
+    let Ok(Mark::Cell { file, number, .. }) = serde_json::from_str(json) else { return false };
+    *json = serde_json::json!(Mark::Cell { file, number, lines: Vec::new() }).to_string();
+    true
 }
 
 /// As one text, since a flag and its value are two arguments.

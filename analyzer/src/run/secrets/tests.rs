@@ -1,4 +1,7 @@
+use proptest::prelude::*;
+
 use super::masked;
+use crate::scenario::seeded;
 
 #[test]
 fn secrets_are_masked_in_the_forms_that_people_pass_them() {
@@ -31,17 +34,20 @@ fn secrets_are_masked_in_the_forms_that_people_pass_them() {
     assert_eq!(masked(&format!("login hf_{}", "a".repeat(34))), "login ***");
 }
 
-#[test]
-fn no_line_gets_longer_or_loses_an_argument() {
-    let parts =
-        "--token|key|=|:| |\0|\0|'|\"|-|é|x|://|@|bearer |-u|--api-key|*|hf_0123456789abcdef";
-    let (parts, mut random): (Vec<_>, _) =
-        (parts.split('|').collect(), fastrand::Rng::with_seed(8));
-    for _ in 0..5000 {
-        let line: String = (0..9).map(|_| parts[random.usize(..parts.len())]).collect();
-        let once = masked(&line);
-        assert!(once.len() <= line.len(), "{line:?}");
-        assert_eq!(once.matches('\0').count(), line.matches('\0').count(), "{line:?}");
+/// The pieces that secrets are told by.
+const PIECES: &str =
+    "--token|key|=|:| |\0|\0|'|\"|-|é|x|://|@|bearer |-u|--api-key|*|hf_0123456789abcdef";
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn no_line_gets_longer_or_loses_an_argument(
+        pieces in prop::collection::vec(prop::sample::select(Vec::from_iter(PIECES.split('|'))), 9),
+    ) {
+        let (line, once) = (pieces.concat(), masked(&pieces.concat()));
+        prop_assert!(once.len() <= line.len());
+        prop_assert_eq!(once.matches('\0').count(), line.matches('\0').count());
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Symbols {
     runtime: Option<usize>,
 }
 
-type HashFrames = fn(&Interpreter, Hashers) -> u64;
+type HashFrames = fn(&Interpreter, &Hashers) -> u64;
 
 /// It runs for each allocation, so it is compiled for each layout.
 const HASH_FRAMES: [HashFrames; layout::ALL.len()] = [
@@ -45,7 +45,8 @@ const HASH_FRAMES: [HashFrames; layout::ALL.len()] = [
 pub struct Interpreter {
     symbols: Symbols,
     layout: Option<&'static Layout>,
-    code_type: Option<usize>,
+    /// Zero if it was not found.
+    code_type: usize,
     hashing: Option<(HashFrames, Hashers)>,
     pub version: String,
 }
@@ -72,15 +73,17 @@ impl Interpreter {
         let version = text.split(' ').next().unwrap_or_default().to_owned();
         // An executable that embeds libpython may have been given its own copy of a variable.
         let variable = |name| crate::loader::visit(|object| object.variable(name));
-        let is_free_threaded =
-            || symbols.runtime.is_some_and(|at| Pointer(at).field::<u64>(FREE_THREADED_FLAG) == 1);
+        // SAFETY: `_PyRuntime` is static, and much longer than this offset in every version.
+        let flag = |runtime| unsafe { Pointer(runtime).field::<u64>(FREE_THREADED_FLAG) };
+        let is_free_threaded = || symbols.runtime.map(flag) == Some(1);
         let index = layout::of(&version, is_free_threaded);
         let layout = index.map(|index| &layout::ALL[index]);
-        let hash_of = |name| Pointer(variable(name)?).field(layout?.header + TYPE_HASH);
+        // SAFETY: a static type object, and its `tp_hash`.
+        let hash_of = |name| unsafe { Pointer(variable(name)?).field(layout?.header + TYPE_HASH) };
         let hashers = Option::zip(hash_of(c"PyUnicode_Type"), hash_of(c"PyBytes_Type"));
         let hashers = hashers.map(|(text, bytes)| Hashers { text, bytes });
         let hashing = index.map(|index| HASH_FRAMES[index]).zip(hashers);
-        let (layout, code_type) = (hashing.and(layout), variable(c"PyCode_Type"));
+        let (layout, code_type) = (hashing.and(layout), variable(c"PyCode_Type").unwrap_or(0));
         Self { symbols, layout, code_type, hashing, version }
     }
 
@@ -96,20 +99,27 @@ impl Interpreter {
     /// Tells apart any two stacks whose frames differ.
     #[inline]
     pub fn hash_frames(&self) -> u64 {
-        self.hashing.map_or(0, |(hash_frames, hashers)| hash_frames(self, hashers))
+        self.hashing.as_ref().map_or(0, |(hash_frames, hashers)| hash_frames(self, hashers))
     }
 
-    fn hash_in<const LAYOUT: usize>(&self, hashers: Hashers) -> u64 {
+    /// Tells apart any two frames whose functions or instructions differ.
+    pub fn hash_frame(&self, frame: &PythonFrame) -> u64 {
+        let mut hasher = FixedState::default().build_hasher();
+        self.hashing.inspect(|(_, hashers)| frame.hash(hashers, &mut hasher));
+        hasher.finish()
+    }
+
+    fn hash_in<const LAYOUT: usize>(&self, hashers: &Hashers) -> u64 {
         let layout = const { &layout::ALL[LAYOUT] };
         let (mut next, _) = self.innermost(layout).unwrap_or_default();
         let (mut hasher, mut count) = (FixedState::default().build_hasher(), 0);
         while let Some(frame) = next
             && count < MAX_FRAMES
         {
-            next = frame.follow(layout.frame.previous);
-            if !is_entry(layout, frame)
-                && let Some(running) = self.running(layout, frame)
-            {
+            // SAFETY: it is in the chain that `innermost` began.
+            let step = unsafe { self.step(layout, frame) };
+            next = step.outer;
+            if let Some(running) = step.running {
                 running.hash(hashers, &mut hasher);
                 count += 1;
             }
@@ -117,19 +127,19 @@ impl Interpreter {
         hasher.finish()
     }
 
-    /// Appends the frames, innermost first. `None` on an unknown version.
-    pub fn frames(&self, bounds: Bounds, frames: &mut Vec<PythonFrame>) -> Option<()> {
+    /// Innermost first, or `None` on an unknown version. An interpreter is reached only through the
+    /// lease of one hooked call, so the frames cannot outlast that call.
+    pub fn frames(&self, bounds: Bounds) -> Option<Vec<PythonFrame<'_>>> {
         let layout = self.layout?;
         let (mut next, mut cframe) = self.innermost(layout).unwrap_or_default();
-        let mut unanchored = 0;
+        let (mut frames, mut unanchored) = (Vec::new(), 0);
         while let Some(frame) = next
             && frames.len() < MAX_FRAMES
         {
-            next = frame.follow(layout.frame.previous);
-            let is_entry = is_entry(layout, frame);
-            if !is_entry {
-                frames.extend(self.running(layout, frame));
-            }
+            // SAFETY: it is in the chain that `innermost` began.
+            let Step { outer, is_entry, running } = unsafe { self.step(layout, frame) };
+            next = outer;
+            frames.extend(running);
             // A `cframe` is read with care: under greenlets, an outer one may be stale.
             let outer = |offset| bounds.read(cframe + offset).unwrap_or(0);
             let anchor = match layout.chain {
@@ -148,7 +158,7 @@ impl Interpreter {
                 unanchored = frames.len();
             }
         }
-        Some(())
+        Some(frames)
     }
 
     /// The innermost frame and `cframe`. At shutdown, CPython frees the states of daemon threads,
@@ -158,51 +168,86 @@ impl Interpreter {
         let running = || ((self.symbols.is_initialized)() != 0).then_some(());
         running()?;
         let state = Some(Pointer((self.symbols.this_thread)())).filter(|state| state.0 != 0)?;
-        let current = state.follow(layout.current)?;
+        // SAFETY: this thread's own state, of the version that `layout` describes.
+        let current = unsafe { state.follow(layout.current) }?;
         running()?;
-        let innermost = match layout.chain {
-            Chain::FrameObjects { cframe } => (Some(current), state.field(cframe)),
-            Chain::CFrames => (current.follow(8), current.0 as u64),
-            Chain::EntryFrames { through_cframe: true } => (current.follow(0), 0),
-            Chain::EntryFrames { through_cframe: false } => (Some(current), 0),
+        // SAFETY: as above, and the `cframe` that it points to is on this thread's stack.
+        let innermost = unsafe {
+            match layout.chain {
+                Chain::FrameObjects { cframe } => (Some(current), state.field(cframe)),
+                Chain::CFrames => (current.follow(8), current.0 as u64),
+                Chain::EntryFrames { through_cframe: true } => (current.follow(0), 0),
+                Chain::EntryFrames { through_cframe: false } => (Some(current), 0),
+            }
         };
         running().map(|()| innermost)
     }
 
-    /// `None` for a frame that the interpreter itself hides, because its function has not begun.
+    /// # Safety
+    /// `frame` is one of the calling thread's frames, and has that layout.
     #[inline(always)]
-    fn running(&self, layout: &'static Layout, frame: Pointer) -> Option<PythonFrame> {
-        // From 3.14, the low bits of the reference are tags.
-        let code = Pointer(frame.follow(layout.frame.code)?.0 & !3);
-        if Some(code.field(layout.header + OBJECT_TYPE)) != self.code_type {
-            return None;
+    unsafe fn step(&self, layout: &'static Layout, frame: Pointer) -> Step<'_> {
+        // SAFETY: the caller's promise. Frames have an owner in the versions that have entry frames.
+        unsafe {
+            let is_entry = matches!(layout.chain, Chain::EntryFrames { .. })
+                && frame.field::<u8>(layout.frame.owner) >= OWNED_BY_INTERPRETER;
+            let running = if is_entry { None } else { self.running(layout, frame) };
+            Step { outer: frame.follow(layout.frame.previous), is_entry, running }
         }
-        let offset = if let Chain::FrameObjects { .. } = layout.chain {
-            frame.field::<i32>(layout.frame.instruction).max(0) as isize
-        } else {
-            let instruction: usize = frame.field(layout.frame.instruction);
-            let offset = instruction.wrapping_sub(bytecode(layout, frame, code)) as isize / 2;
-            let begun =
-                offset >= code.field::<i32>(layout.header + layout.code.first_traceable) as isize;
-            (begun || frame.field::<u8>(layout.frame.owner) == OWNED_BY_GENERATOR)
-                .then_some(offset.max(0))?
+    }
+
+    /// `None` for a frame that the interpreter itself hides, because its function has not begun.
+    ///
+    /// # Safety
+    /// As for `step`.
+    #[inline(always)]
+    unsafe fn running(&self, layout: &'static Layout, frame: Pointer) -> Option<PythonFrame<'_>> {
+        // SAFETY: the frame keeps alive the object that it runs, and every object has a type.
+        let code = unsafe {
+            // From 3.14, the low bits of the reference are tags.
+            let code = Pointer(frame.follow(layout.frame.code)?.0 & !3);
+            (code.field::<usize>(layout.header + OBJECT_TYPE) == self.code_type).then_some(code)?
         };
-        Some(PythonFrame { layout, code, offset: offset as usize, anchor: u64::MAX })
+        // SAFETY: fields of the frame, and of what has just proved to be a code object.
+        let offset = unsafe {
+            if let Chain::FrameObjects { .. } = layout.chain {
+                frame.field::<i32>(layout.frame.instruction).max(0) as isize
+            } else {
+                let instruction: usize = frame.field(layout.frame.instruction);
+                let offset = instruction.wrapping_sub(bytecode(layout, frame, code)) as isize >> 1;
+                let first = code.field::<i32>(layout.header + layout.code.first_traceable);
+                let is_generator = || frame.field::<u8>(layout.frame.owner) == OWNED_BY_GENERATOR;
+                if offset >= first as isize {
+                    offset
+                } else {
+                    is_generator().then(|| offset.max(0))?
+                }
+            }
+        };
+        // SAFETY: the frame cannot return, and so keeps its code, while `self` is borrowed.
+        Some(unsafe { PythonFrame::new(layout, code, offset as usize) })
     }
 }
 
-#[inline]
-fn is_entry(layout: &Layout, frame: Pointer) -> bool {
-    matches!(layout.chain, Chain::EntryFrames { .. })
-        && frame.field::<u8>(layout.frame.owner) >= OWNED_BY_INTERPRETER
+/// What one frame of the chain says.
+struct Step<'call> {
+    outer: Option<Pointer>,
+    /// It marks where an interpreter loop was entered, and runs no code of the program's.
+    is_entry: bool,
+    running: Option<PythonFrame<'call>>,
 }
 
+/// # Safety
+/// `frame` is running the code object `code`, and both have that layout.
 #[inline]
-fn bytecode(layout: &Layout, frame: Pointer, code: Pointer) -> usize {
+unsafe fn bytecode(layout: &Layout, frame: Pointer, code: Pointer) -> usize {
     let shared = layout.header + layout.code.bytecode;
-    match layout.frame.bytecode_index.map(|at| frame.field::<i32>(at) as usize) {
-        // The array of copies is the field before the bytecode: a length, then pointers.
-        Some(index @ 1..) => Pointer(code.field(shared - 8)).field(8 + 8 * index),
-        _ => code.0 + shared,
+    // SAFETY: the caller's promise. A frame's index is within its code object's array of copies.
+    unsafe {
+        match layout.frame.bytecode_index.map(|at| frame.field::<i32>(at) as usize) {
+            // The array of copies is the field before the bytecode: a length, then pointers.
+            Some(index @ 1..) => Pointer(code.field(shared - 8)).field(8 + 8 * index),
+            _ => code.0 + shared,
+        }
     }
 }

@@ -1,6 +1,6 @@
 // The settings that work for an engine.
 
-import { disclosure, el, table, tag } from "./dom.js";
+import { disclosure, el, prose, table, tag } from "./dom.js";
 import { percent, size } from "./format.js";
 
 function fractionText(fraction) {
@@ -8,8 +8,8 @@ function fractionText(fraction) {
 }
 
 function outcome({ boots, fits }) {
-  if (!boots) return tag("✕ no boot", "bad");
-  return fits ? tag("✓ works", "good") : tag("! too little slack", "warn");
+  if (!boots) return tag("✕ does not start", "bad");
+  return fits ? tag("✓ works", "good") : tag("! too little left free", "warn");
 }
 
 /** The range that works, between those that do not, with the engine's setting on it. */
@@ -32,15 +32,17 @@ function rangeView({ min_fraction: least, max_fraction: most, fraction, table: s
     el("div.pointer", el(`b.${side}`, { style: pointer }, fractionText(fraction))),
     el(
       "div.zones",
-      zone("bad", from, least, "no boot"),
+      zone("bad", from, least, "does not start"),
       zone("good", least, most, "works"),
-      bootsAbove ? zone("warn", most, to, "too little slack") : zone("bad", most, to, "no boot"),
+      bootsAbove
+        ? zone("warn", most, to, "too little left free")
+        : zone("bad", most, to, "does not start"),
     ),
     el("p", "Works from ", el("b", works)),
   );
 }
 
-export function budgetView(budget) {
+function settingsView(budget) {
   const row = (setting) => [
     [
       el("b", fractionText(setting.fraction)),
@@ -56,13 +58,21 @@ export function budgetView(budget) {
   const lines = (texts) =>
     el(
       "ul.notes",
-      texts.map((text) => el("li", text)),
+      texts.map((text) => el("li", prose(text))),
     );
   return el(
     "div.budget",
     rangeView(budget),
-    table([`<${budget.option}`, "KV pool", "Slack", "<Outcome"], budget.table.map(row)),
+    table([`<${budget.option}`, "KV cache", "Left free", "<Outcome"], budget.table.map(row)),
     budget.assumptions.length > 0 && el("div.dim", lines(budget.assumptions)),
     disclosure("The arithmetic", () => lines(budget.arithmetic)),
+  );
+}
+
+/** Where memory that should not be there is in the way, another setting is the last resort. */
+export function budgetView(budget, isCrowdedOut) {
+  if (!isCrowdedOut) return settingsView(budget);
+  return disclosure("If that memory has to stay: the settings that fit beside it", () =>
+    settingsView(budget),
   );
 }

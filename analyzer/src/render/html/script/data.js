@@ -24,8 +24,8 @@ function linkRun(run, index) {
     process.started_by = run.intervals[process.started_by];
     Object.assign(process, { run, findings: [] });
   }
-  for (const [place, card] of run.cards.entries()) {
-    Object.assign(card, { run, place });
+  for (const [index, card] of run.cards.entries()) {
+    Object.assign(card, { run, index });
     for (const item of [...card.series, ...card.failures, ...card.holdings]) {
       item.process = run.processes[item.process];
       item.interval = run.intervals[item.interval];
@@ -56,17 +56,35 @@ function linkFinding(finding, index) {
   Object.assign(finding, {
     run,
     number: index + 1,
+    href: `#finding-${index + 1}`,
     card: cardOf(run, finding.device),
     test: testNamed(run, finding.test, finding.attempt),
     process: processWithPid(run, finding.pid),
   });
   finding.test?.findings.push(finding);
   finding.process?.findings.push(finding);
+  for (const victim of finding.victims) victim.run = run;
+  // Failures that share a cause of their own making are no victims of the first among them.
+  if (finding.oom && !finding.is_victim) return;
   const victims = finding.full_pool?.failed_tests ?? finding.victims.map(({ test }) => test);
   for (const name of new Set(victims)) {
     const victim = testNamed(run, name);
     if (victim !== finding.test) victim?.suffered.push(finding);
   }
+}
+
+function linkPlace(place, index) {
+  const findings = place.findings.map((finding) => report.findings[finding]);
+  const victims = place.has_victims ? findings.flatMap((finding) => finding.victims) : [];
+  victims.sort((one, other) => one.run.index - other.run.index || one.seconds - other.seconds);
+  Object.assign(place, { findings, victims, number: index + 1, href: `#place-${index + 1}` });
+  for (const finding of findings) finding.place = place;
+  for (const victim of place.victim_findings) report.findings[victim].cause = place;
+}
+
+/** Whether the test ran out of memory because something else held it. */
+export function isVictim(test) {
+  return test.suffered.length > 0 || test.findings.some((finding) => finding.is_victim);
 }
 
 /** Gives each failed allocation its finding, and draws an engine that refused to start as one. */
@@ -87,9 +105,14 @@ function linkFailures(card, findings) {
 
 report.runs.forEach(linkRun);
 report.findings.forEach(linkFinding);
+report.places.forEach(linkPlace);
 export const ooms = report.findings.filter((finding) => finding.oom && finding.card);
 ooms.sort((one, other) => one.oom.seconds - other.oom.seconds);
 for (const [card, findings] of Map.groupBy(ooms, ({ card }) => card)) linkFailures(card, findings);
+for (const run of report.runs) {
+  run.failures = run.cards.flatMap((card) => card.failures.map(({ at }) => ({ card, at })));
+  run.failures.sort((one, other) => one.at - other.at);
+}
 for (const items of [allTests, allProcesses, report.engines]) {
   for (const [index, item] of items.entries()) item.number = index + 1;
 }

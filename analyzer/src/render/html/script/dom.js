@@ -27,6 +27,12 @@ export function joined(parts, separator = ", ") {
   return parts.filter((part) => part).map((part, index) => [index > 0 && separator, part]);
 }
 
+/** One of the report's sentences, with what it has between backticks as code. See prose.rs. */
+export function prose(sentence) {
+  const parts = sentence.split(/(?<=^|[ (])`([^`]+)`/);
+  return parts.map((part, index) => (index % 2 ? el("code", part) : part));
+}
+
 export function button(text, onclick, title) {
   return el("button", { type: "button", onclick, title, "aria-label": title }, text);
 }

@@ -2,39 +2,40 @@
 
 import { budgetView } from "./budget.js";
 import { cardOf, processWithPid, report } from "./data.js";
-import { el, fill, joined } from "./dom.js";
+import { el, fill, joined, prose } from "./dom.js";
 import { processName, size } from "./format.js";
-import { findingLine, processLink, stretchLink } from "./links.js";
+import { findingList, processLink, stretchLink } from "./links.js";
 import { Listing } from "./listing.js";
 import { sharesTable } from "./shares.js";
 
-function placeOf({ engine }) {
+function whereIs({ engine }) {
   const run = report.runs[engine.run];
   return { run, card: cardOf(run, engine.device), process: processWithPid(run, engine.pid) };
 }
 
 export function engineLink(process) {
-  const own = report.engines.find((item) => placeOf(item).process === process);
+  const own = report.engines.find((item) => whereIs(item).process === process);
   return own && el("a", { href: `#engine-${own.number}` }, "The engine's breakdown");
 }
 
 function engineDetails(item) {
   const { engine, parts } = item;
-  const { run, card, process } = placeOf(item);
+  const { run, card, process } = whereIs(item);
   const shares = parts.map(([text, bytes], index) => ({
     text,
     bytes,
     style: index === parts.length - 1 ? "free" : "",
   }));
+  const serious = process?.findings.filter(({ tone }) => tone) ?? [];
   return [
     process &&
       el("p.links", joined([stretchLink(run, process, card), processLink(process)], " · ")),
-    el("ul.findings", process?.findings.filter(({ tone }) => tone).map(findingLine)),
-    el("p.fix", engine.budget.advice),
+    findingList(serious.flatMap((finding) => [finding, finding.cause ?? finding])),
+    el("p.fix", prose(engine.budget.advice)),
     el(
       "div.pair",
       sharesTable("Part, each at its own peak", shares, engine.total_bytes),
-      budgetView(engine.budget),
+      budgetView(engine.budget, item.is_crowded_out),
     ),
   ];
 }
@@ -42,12 +43,12 @@ function engineDetails(item) {
 export function enginesView(section) {
   const cells = (item, opener) => {
     const { engine, title } = item;
-    const name = `${title}: ${processName(engine)} on ${placeOf(item).card?.label}`;
+    const name = `${title}: ${processName(engine)} on ${whereIs(item).card?.label}`;
     return [
       el(
         "td.text",
         opener(name),
-        engine.started_by && el("div.dim.under", `started by ${engine.started_by}`),
+        engine.started_by && el("div.dim.under", "started by ", prose(engine.started_by)),
       ),
       el("td.size.wide", size(engine.breakdown.weights_bytes)),
       el("td.size", size(engine.breakdown.kv_bytes)),
@@ -57,11 +58,16 @@ export function enginesView(section) {
   const headings = [
     el("th.text", "Engine"),
     el("th.size.wide", "Weights"),
-    el("th.size", "KV pool"),
-    el("th.size", "Headroom"),
+    el("th.size", "KV cache"),
+    el("th.size", "Least free"),
   ];
   const listing = new Listing("engine", headings, cells, engineDetails);
-  fill(section, listing.element);
+  const help = el(
+    "p.dim.help",
+    el("b", "Least free"),
+    " is the least memory that its GPU had free while the engine lived.",
+  );
+  fill(section, help, listing.element);
   listing.show(report.engines);
   listing.reveal(report.engines.find(({ engine }) => !engine.budget.fits) ?? report.engines[0]);
   return (number) => report.engines[number - 1] && listing.reveal(report.engines[number - 1]);

@@ -12,20 +12,38 @@ function leakSamples() {
     const { test, fixture, process, fails } = finding;
     const whose = test
       ? { key: test, label: intervalName(test.interval), test }
-      : { label: fixture ? `the fixture ${fixture}` : "no one test" };
-    const owners = [!fails && { label: "listed, not failing" }, whose];
+      : { label: fixture ? `the fixture ${fixture}` : "outside any test" };
+    const owners = [!fails && { label: "does not fail the run" }, whose];
     return { bytes: finding.bytes, stack: finding.stack, owners, finding, process };
   });
 }
 
-/** Which line made PyTorch's cache grow says little, so its tensors stand for its segments. */
-function siteSamples(figure) {
-  return allProcesses.flatMap((process) => {
-    const owners = [{ key: process, label: processName(process), process }];
-    const sites = process.sites.filter((site) => ["allocation", "tensor"].includes(site.layer));
-    return sites.map((site) => ({ bytes: site[figure], stack: site.stack, owners, process }));
-  });
+function processSample(process, bytes, stack) {
+  return {
+    bytes,
+    stack,
+    owners: [{ key: process, label: processName(process), process }],
+    process,
+  };
 }
+
+/** Which line made PyTorch's cache grow says little, so its tensors stand for its segments. */
+function siteSamples(process, figure) {
+  const sites = process.sites.filter((site) => ["allocation", "tensor"].includes(site.layer));
+  return sites.map((site) => processSample(process, site[figure], site.stack));
+}
+
+/** A process's lines have the figures of its last record, which may come after it has freed all. */
+function finalSamples(process) {
+  const { run, final_seconds: end } = process;
+  if (end === null) return siteSamples(process, "held_bytes");
+  return run.cards
+    .flatMap((card) => card.holdings)
+    .filter((it) => it.process === process && !it.is_segment && (it.to ?? Infinity) > end)
+    .map(({ bytes, origin }) => processSample(process, bytes, run.origins[origin]));
+}
+
+const TENSORS = "For PyTorch, the graph counts the tensors and not the idle cache.";
 
 export const GRAPHS = [
   {
@@ -37,14 +55,15 @@ export const GRAPHS = [
   {
     name: "peak",
     title: "At the peak",
-    about: "What each process held at its own peak. PyTorch's tensors stand for its cache.",
-    samples: () => siteSamples("bytes_at_peak"),
+    total: "the sum of these peaks",
+    about: `What each process held at its own peak. The peaks can be at different times, so their sum can be more than a GPU holds. ${TENSORS}`,
+    samples: () => allProcesses.flatMap((process) => siteSamples(process, "bytes_at_peak")),
   },
   {
     name: "held",
     title: "Held at the end",
-    about: "What each process held at its last record. PyTorch's tensors stand for its cache.",
-    samples: () => siteSamples("held_bytes"),
+    about: `What processes still held when the tests, or the command, were done. ${TENSORS}`,
+    samples: () => allProcesses.filter((process) => process.has_lasted).flatMap(finalSamples),
   },
 ];
 
@@ -56,7 +75,7 @@ function stepsOf(stack, isFolded) {
     Array.isArray(part)
       ? { label: `[${librariesOf(part)}]`, style: "library" }
       : {
-          label: part.place.replace(/^(.*:\d+) in (.*)$/, "$2 ($1)"),
+          label: part.label.replace(/^(.*:\d+) in (.*)$/, "$2 ($1)"),
           frame: part,
           style: shown.includes(part) ? "own" : "library",
         };
@@ -75,7 +94,7 @@ export class FlameNode {
   }
 
   static of(graph, isFolded) {
-    const root = new FlameNode({ label: "all" }, undefined, isFolded);
+    const root = new FlameNode({ label: graph.total ?? "all" }, undefined, isFolded);
     for (const sample of graph.samples()) {
       if (sample.bytes > 0) root.#add({ ...sample, owners: sample.owners.filter((step) => step) });
     }

@@ -3,8 +3,8 @@
 import { allProcesses, allTests } from "./data.js";
 import { button, checkbox, el, fill, joined, searchBox } from "./dom.js";
 import { FlameNode, GRAPHS } from "./flame-tree.js";
-import { count, percent, size } from "./format.js";
-import { findingLine, intervalLink, processLink } from "./links.js";
+import { count, percent, size, sumOf } from "./format.js";
+import { findingList, intervalLink, processLink } from "./links.js";
 import { framesOf, frameView } from "./stack.js";
 
 // Boxes under this share of the graph are drawn as one.
@@ -33,15 +33,15 @@ function nodeDetails(node, root) {
       `, ${share}`,
       processes.length > 0 && [", in ", owners, more],
     ),
-    node.parent && el("ul.findings", findings.slice(0, FLAME_LINKS).map(findingLine)),
+    node.parent && findingList(findings, FLAME_LINKS),
   ];
 }
 
 function matchedBytes(root, matches) {
   const isMatch = (sample) =>
     sample.owners.some((owner) => matches(owner.label)) ||
-    framesOf(sample.stack).some((frame) => matches(frame.place));
-  return root.samples.filter(isMatch).reduce((sum, sample) => sum + sample.bytes, 0);
+    framesOf(sample.stack).some((frame) => matches(frame.label));
+  return sumOf(root.samples.filter(isMatch));
 }
 
 function neighbour(node, key) {
@@ -84,7 +84,7 @@ export function flameView(section) {
   function branch(node) {
     const wide = node.children.filter((child) => child.bytes >= NARROWEST * state.chosen.bytes);
     const narrow = node.children.slice(wide.length);
-    const rest = narrow.reduce((sum, child) => sum + child.bytes, 0);
+    const rest = sumOf(narrow);
     const sized = (bytes, content) =>
       el("div", { style: { width: percent(bytes, node.bytes) } }, content);
     const others = () => {

@@ -32,8 +32,12 @@ export function duration(seconds) {
 }
 
 export function count(number, noun) {
-  const ending = noun.endsWith("s") ? "es" : "s";
+  const ending = /[sx]$/.test(noun) ? "es" : "s";
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : ending}`;
+}
+
+export function sumOf(items) {
+  return items.reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
 export function percent(part, whole) {

@@ -3,24 +3,31 @@
 import { enginesView } from "./engines.js";
 import { findingsView } from "./findings.js";
 import { flameView } from "./flame.js";
+import { placesView } from "./places.js";
 import { processesView } from "./processes.js";
+import { scheduleView } from "./schedule.js";
 import { testsView } from "./tests.js";
 import { themeSwitch } from "./theme.js";
 import { timelineView } from "./timeline/view.js";
 
 // Each fills its element, and gives a function that finds one of its parts and brings it to light.
 const VIEWS = {
+  place: placesView,
   finding: findingsView,
   timeline: timelineView,
   test: testsView,
+  schedule: scheduleView,
   flame: flameView,
   process: processesView,
   engine: enginesView,
 };
 const finders = new Map();
 
-/** `#test-3` names a row, and `#timeline?at=2` a state of a view. The browser follows the rest. */
+/** `#tests` names a section, `#test-3` a row, and `#timeline?at=2` a state of a view. */
 function follow() {
+  // The browser looked for the section before the script had shown it, or filled those above it.
+  const section = document.getElementById(location.hash.slice(1));
+  if (section?.matches("section")) return section.scrollIntoView();
   const [, name, number, query] = location.hash.match(/^#([a-z]+)(?:-(\d+)|\?(.*))$/) ?? [];
   const isState = name === "timeline" || name === "flame";
   if (isState === (query === undefined)) return;

@@ -1,9 +1,9 @@
-// What opens under a process: its cards, its sites and its calls.
+// What opens under a process: its GPUs, the lines that allocated, and its other calls.
 
 import { cardOf } from "./data.js";
 import { disclosure, el, joined, table } from "./dom.js";
 import { clock, count, processName, size } from "./format.js";
-import { findingLine, flameLink, stretchLink } from "./links.js";
+import { findingList, flameLink, stretchLink } from "./links.js";
 import { siteView } from "./stack.js";
 
 const LISTED_ROWS = 20;
@@ -32,7 +32,7 @@ export function processDetails(process) {
   const line = ancestors.map((ancestor) => processName(ancestor)).join(" < ");
   const apart = [
     process.pinned_host_bytes > 0 && `${size(process.pinned_host_bytes)} pinned on the host`,
-    process.imported_bytes > 0 && `${size(process.imported_bytes)} opened from others`,
+    process.imported_bytes > 0 && `${size(process.imported_bytes)} of other processes' memory open`,
   ];
   const links = devices.length > 0 && [
     stretchLink(run, process, cardOf(run, devices[0].device)),
@@ -58,14 +58,17 @@ export function processDetails(process) {
   ];
   return [
     links && el("p.links", joined(links, " · ")),
-    el("p", `On ${process.host}, ${lifetimeText(process)}. `, line && `Born under ${line}.`),
-    apart.some((text) => text) && el("p", "Besides: ", joined(apart), "."),
-    el("ul.findings", process.findings.slice(0, LISTED_ROWS).map(findingLine)),
+    el("p", `On ${process.host}, ${lifetimeText(process)}. `, line && `Started under ${line}.`),
+    !process.has_lasted &&
+      process.held_bytes > 0 &&
+      el("p", `It ended before the run did, and the GPU got its ${size(process.held_bytes)} back.`),
+    apart.some((text) => text) && el("p", "It also had ", joined(apart, " and "), "."),
+    findingList(process.findings.filter(({ tone }) => tone)),
     devices.length > 0 &&
       table(
         [
-          "<Card",
-          "Held",
+          "<GPU",
+          "Last held",
           "Peak",
           "Idle in pools",
           "Driver overhead",
@@ -76,7 +79,7 @@ export function processDetails(process) {
       ),
     sites.length > 0 &&
       cappedTable(
-        ["<Site", "<On", "Held", "At the peak", "Blocks held"],
+        ["<Line", "<On", "Last held", "At its peak", "Allocations not freed"],
         sites,
         process.site_count,
         siteRow,
@@ -87,8 +90,8 @@ export function processDetails(process) {
         fragments.map(fragmentRow),
       ),
     calls.length > 0 &&
-      disclosure(`${count(process.call_count, "site")} of calls that left no block`, () =>
-        cappedTable(["<Site", "<Call", "<During", "Times"], calls, process.call_count, callRow),
+      disclosure(`Other calls to the driver, from ${count(process.call_count, "line")}`, () =>
+        cappedTable(["<Line", "<Call", "<During", "Times"], calls, process.call_count, callRow),
       ),
   ];
 }

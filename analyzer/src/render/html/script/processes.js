@@ -43,7 +43,7 @@ function processCells(process, opener) {
     left: percent(from, run.seconds),
     width: percent((to ?? run.seconds) - from, run.seconds),
   };
-  const text = lifetimeText(process);
+  const [text, held] = [lifetimeText(process), process.final_bytes];
   const name = [
     opener(processName(process)),
     kindTags(findings),
@@ -55,7 +55,7 @@ function processCells(process, opener) {
   return [
     el("td.text", el(`div.${process.parent ? "child" : ""}`, { style: indent }, name)),
     el(`td.size.wide.${process.peak_bytes ? "" : "dim"}`, size(process.peak_bytes)),
-    el(`td.size.${process.held_bytes ? "" : "dim"}`, size(process.held_bytes)),
+    el(`td.size.${held ? "" : "dim"}`, size(held)),
     el(
       "td.life",
       el(
@@ -73,7 +73,7 @@ export function processesView(section) {
   const headings = [
     el("th.text", "Process"),
     el("th.size.wide", "Peak"),
-    el("th.size", "Last held"),
+    el("th.size", "At the end"),
     el("th.life", "Lifetime"),
   ];
   const listing = new Listing("process", headings, processCells, processDetails);
@@ -87,7 +87,18 @@ export function processesView(section) {
   const others = `${count(tree.length - noted.size, "process")} that used no GPU and ran no test`;
   const allBox = checkbox(`Show ${others}`, state.all, (all) => set({ all }));
   const search = searchBox("Search processes", (matches) => set({ matches }));
-  fill(section, el("div.controls", search, tree.length > noted.size && allBox), listing.element);
+  const help = el(
+    "p.dim.help",
+    el(
+      "span.wide",
+      el("b", "Peak"),
+      " is the most that a process held at once, on all GPUs together. ",
+    ),
+    el("b", "At the end"),
+    " is what a process still held when the tests, or the command, were done.",
+  );
+  const controls = el("div.controls", search, tree.length > noted.size && allBox);
+  fill(section, controls, help, listing.element);
   set({});
 
   return (number) => {

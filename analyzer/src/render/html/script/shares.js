@@ -1,4 +1,4 @@
-// A card's memory divided into parts, as a table whose bars follow on from each other.
+// A GPU's memory divided into parts, as a table whose bars follow on from each other.
 
 import { el, table } from "./dom.js";
 import { percent, size } from "./format.js";

@@ -40,7 +40,7 @@ export function librariesOf(frames) {
 }
 
 export function frameView(frame) {
-  return [el("span.place", frame.place), frame.source && el("pre", frame.source)];
+  return [el("span.line", frame.label), frame.source && el("pre", frame.source)];
 }
 
 export function stackView(stack) {
@@ -61,12 +61,17 @@ export function stackView(stack) {
   return el("ol.stack", { "aria-label": "Stack, innermost frame first" }, parts);
 }
 
-/** The site's line and its caller, which tells sites in one helper apart. It opens to the stack. */
-export function siteView(stack) {
+/** The line that tells the stack from others, and its caller, as far as it has them. */
+export function siteLabels(stack) {
   const site = siteOf(stack);
-  if (!site) return el("span.dim", "no stack");
   const shown = folded(stack).filter((part) => !Array.isArray(part));
-  const caller = shown[shown.indexOf(site) + 1];
-  const places = [site.place, caller && el("span.dim", ` ← ${caller.place}`)];
-  return disclosure(el("span.place", places), () => stackView(stack));
+  return site ? [site.label, shown[shown.indexOf(site) + 1]?.label] : [];
+}
+
+/** It opens to the stack. */
+export function siteView(stack) {
+  const [site, caller] = siteLabels(stack);
+  if (!site) return el("span.dim", "no stack");
+  const lines = [site, caller && el("span.dim", ` ← ${caller}`)];
+  return disclosure(el("span.line", lines), () => stackView(stack));
 }

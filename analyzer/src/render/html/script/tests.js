@@ -1,92 +1,64 @@
-// The tests, with each one's figures on each card.
+// The table of tests, for all GPUs or for one.
 
-import { allTests, processWithPid, report } from "./data.js";
-import { button, checkbox, choice, el, fill, joined, searchBox, table, tag } from "./dom.js";
+import { allTests, isVictim, report } from "./data.js";
+import { button, checkbox, choice, el, fill, searchBox, tag } from "./dom.js";
 import { duration, intervalName, size } from "./format.js";
-import { breakable, findingLine, flameLink, kindTags, processLink, stretchLink } from "./links.js";
+import { breakable, kindTags } from "./links.js";
 import { Listing } from "./listing.js";
+import {
+  FIGURES,
+  figureOf,
+  knownFigures,
+  MOMENTS,
+  mainCard,
+  shareOf,
+  testDetails,
+} from "./test-details.js";
 
-// In the order of a row of `report.figures`.
-const FIGURES = [
-  "Traced",
-  "PyTorch allocated",
-  "PyTorch reserved",
-  "Free in its cache",
-  "Card used",
-  "Card free",
-  "Card total",
-];
-const MOMENTS = ["Before", "Peak", "After"];
+const ALL_CARDS = "All GPUs";
 
-function figureOf(test, card, moment, figure) {
-  return report.figures[test.devices[card]?.[moment]]?.[figure];
-}
-
-/** The card on which the test left the most; or else rose the most; or else was the fullest. */
-function busiestCard(test) {
-  const ranks = test.devices.map((_, card) => {
-    const [before, peak, after] = MOMENTS.map((_, moment) => figureOf(test, card, moment, 0));
-    return { card, left: Math.max(0, after - before), rise: peak - before, peak };
-  });
-  ranks.sort(
-    (one, other) => other.left - one.left || other.rise - one.rise || other.peak - one.peak,
-  );
-  return ranks[0]?.card;
-}
-
-function knownFigures(rows) {
-  return [...FIGURES.keys()].filter((figure) => rows.some((row) => row[figure] !== null));
-}
-
-function testTags({ interval, findings, suffered }) {
+function testTags(test) {
+  const { interval, findings, run } = test;
+  const isOwn = ({ oom, is_victim }) => !(oom && is_victim);
   return [
-    kindTags(findings.filter(({ oom }) => !oom?.is_under_cause)),
-    suffered.length > 0 && tag("victim", "warn"),
+    kindTags(findings.filter(isOwn)),
+    isVictim(test) && tag("victim", "warn"),
     interval.failed && tag("failed"),
     interval.to === null && tag("unfinished"),
+    report.runs.length > 1 && el("div.dim.under", run.label),
   ];
 }
 
-function figuresTable(test) {
-  const known = knownFigures(test.devices.flat().map((row) => report.figures[row]));
-  const rows = test.run.cards.flatMap((card) =>
-    MOMENTS.map((name, moment) => [
-      moment === 0 && el("b", card.label),
-      name,
-      ...known.map((figure) => size(figureOf(test, card.place, moment, figure))),
-    ]),
-  );
-  const figures = table(["<Card", "<Moment", ...known.map((figure) => FIGURES[figure])], rows);
-  figures.classList.add("figures");
-  return figures;
-}
-
-function testDetails(test) {
-  const { run, interval } = test;
-  const runner = processWithPid(run, interval.pid);
-  const links = [
-    run.cards.length > 0 && stretchLink(run, interval, run.cards[busiestCard(test)]),
-    test.leaked_bytes > 0 && flameLink({ test: test.number }),
-    runner && el("span", "Run by ", processLink(runner)),
-  ];
+function columnsHelp(hasSeveral, label) {
+  const where = hasSeveral ? `, on ${label ?? "all GPUs together"}` : "";
+  const which = hasSeveral && !label ? " They are for the GPU where it left or took the most." : "";
   return [
-    el("p.links", joined(links, " · ")),
-    test.within && el("p", `A span within ${test.within}.`),
-    test.findings.length > 0 && el("ul.findings", test.findings.map(findingLine)),
-    test.suffered.length > 0 && [
-      el("h4", "A victim of"),
-      el("ul.findings", test.suffered.map(findingLine)),
-    ],
-    run.cards.length > 0 && figuresTable(test),
+    [el("b", "Own peak"), ` is the most that the test's own allocations held at once${where}. `],
+    [el("b", "Left"), " is what it did not free. "],
+    el(
+      "span.wide",
+      el("b", "Before, Highest and After"),
+      ` also count what earlier tests and fixtures hold.${which}`,
+    ),
   ];
+}
+
+/** PyTorch's cache hides what its tensors do, so they are shown where it holds all the memory. */
+function firstFigure() {
+  const isAllTorch = report.figures.every(([all, , reserved]) => all === (reserved ?? 0));
+  return isAllTorch && knownFigures(report.figures).includes(1) ? 1 : 0;
 }
 
 export function testsView(section) {
-  const state = { column: 4, descending: true, figure: 0, card: undefined, flagged: false };
+  const state = { column: 4, descending: true, figure: firstFigure(), flagged: false };
   const cardFor = (test) => {
-    if (state.card) return test.run.cards.findIndex((card) => card.label === state.card);
-    test.busiest ??= busiestCard(test);
-    return test.busiest;
+    if (state.label) return test.run.cards.find(({ label }) => label === state.label);
+    test.mainCard ??= mainCard(test);
+    return test.mainCard;
+  };
+  const own = (test) => {
+    if (!state.label) return { peak: test.peak_bytes, left: test.leaked_bytes };
+    return cardFor(test) ? shareOf(test, cardFor(test)) : {};
   };
   const seconds = ({ interval, run }) => (interval.to ?? run.seconds) - interval.from;
   const atMoment = (moment) => (test) => figureOf(test, cardFor(test), moment, state.figure);
@@ -95,62 +67,58 @@ export function testsView(section) {
     { name: "#", style: "order.wide", key: (test) => test.number, text: String },
     { name: "Test", style: "text", key: (test) => test.interval.name },
     { name: "Time", style: "time.wide", key: seconds, text: duration },
-    { name: "Own peak", style: "size", key: (test) => test.peak_bytes, text: size },
-    { name: "Left", style: "size", key: (test) => test.leaked_bytes, text: size },
+    { name: "Own peak", style: "size", key: (test) => own(test).peak, text: size },
+    { name: "Left", style: "size", key: (test) => own(test).left, text: size },
     ...MOMENTS.map((name, at) => ({ name, style: "size.wide", key: atMoment(at), text: size })),
   ];
   if (labels.length === 0) columns.splice(5);
   if (labels.length > 1) {
-    const key = (test) => test.run.cards[cardFor(test)]?.label ?? "";
-    columns.splice(5, 0, { name: "Card", style: "time.wide", key, text: String });
+    const key = (test) => cardFor(test)?.label ?? "";
+    columns.splice(5, 0, { name: "GPU", style: "gpu", key, text: String });
   }
   const cells = (test, opener) =>
     columns.map(({ name, style, key, text }) => {
       if (!text) return el("td.text", opener(breakable(test.interval)), testTags(test));
       const leaks = name === "Left" && test.findings.some((finding) => finding.fails);
-      return el(`td.${style}.${key(test) ? "" : "dim"}.${leaks ? "bad" : ""}`, text(key(test)));
+      return el(`td.${style}.${key(test) ? (leaks ? "bad" : "") : "dim"}`, text(key(test)));
     });
   const headings = columns.map(({ name, style }, column) => {
     const sort = () =>
       set({ column, descending: state.column === column ? !state.descending : column > 1 });
     return el(`th.${style}`, button(name, sort));
   });
-  const listing = new Listing("test", headings, cells, testDetails);
+  const listing = new Listing("test", headings, cells, (test) => testDetails(test, cardFor(test)));
+  const help = el("p.dim.help");
 
   function set(change) {
-    const { column, descending, matches, flagged } = Object.assign(state, change);
+    const { column, descending, matches, flagged, label } = Object.assign(state, change);
     const isWanted = (test) =>
       (!matches || matches(intervalName(test.interval))) &&
-      (!flagged ||
-        test.suffered.length > 0 ||
-        test.findings.some((found) => found.kind !== "one-time"));
+      (!flagged || isVictim(test) || test.findings.some((finding) => finding.tone));
     const keyed = allTests.filter(isWanted).map((test) => [columns[column].key(test) ?? -1, test]);
     keyed.sort(([one], [other]) => ((one > other) - (one < other)) * (descending ? -1 : 1));
     listing.show(keyed.map(([, test]) => test));
     for (const heading of headings) heading.ariaSort = null;
     headings[column].ariaSort = descending ? "descending" : "ascending";
+    fill(help, labels.length > 0 && columnsHelp(labels.length > 1, label));
   }
 
   const known = knownFigures(report.figures);
   const search = searchBox("Search tests", (matches) => set({ matches }));
   const flaggedBox = checkbox("With findings", false, (flagged) => set({ flagged }));
-  const pickers = [
-    known.length > 1 &&
-      choice(
-        "Before, peak, after",
-        known.map((figure) => FIGURES[figure]),
-        (index) => set({ figure: known[index] }),
-      ),
-    labels.length > 1 &&
-      choice("Card", ["Each test's busiest", ...labels], (index) =>
-        set({ card: labels[index - 1] }),
-      ),
-  ];
-  fill(
-    section,
-    el("div.controls", search, flaggedBox, el("span.wide.pickers", pickers)),
-    listing.element,
+  const cardPicker = choice("GPU", [ALL_CARDS, ...labels], (at) => set({ label: labels[at - 1] }));
+  const figurePicker = choice(
+    "Before, highest, after",
+    known.map((figure) => FIGURES[figure]),
+    (index) => set({ figure: known[index] }),
   );
+  figurePicker.control.selectedIndex = known.indexOf(state.figure);
+  const controls = [
+    [search, flaggedBox],
+    labels.length > 1 && cardPicker,
+    known.length > 1 && el("span.wide", figurePicker),
+  ];
+  fill(section, el("div.controls", controls), help, listing.element);
   set({});
 
   return (number) => {

@@ -1,4 +1,4 @@
-// A card's processes as bands, one on top of the other.
+// A GPU's processes as bands, one on top of the other.
 
 import { processName, size } from "../format.js";
 import { layersOf } from "./layer.js";

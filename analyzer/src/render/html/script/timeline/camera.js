@@ -1,7 +1,7 @@
-// What the timeline looks at: a stretch of one run, and an instant on one of its cards.
+// What the timeline looks at: a stretch of one run, and an instant on one of its GPUs.
 
 import { lanesOf } from "./lanes.js";
-import { layersOf, TICK } from "./layer.js";
+import { fullestTime, layersOf, TICK } from "./layer.js";
 
 const SHORTEST = 1e-6;
 const MARGIN_SHARE = 0.1;
@@ -14,9 +14,9 @@ export class Camera {
     const peak = (card) => layersOf(card).allocated.peak;
     const fullest = run.cards.reduce((one, other) => (peak(other) > peak(one) ? other : one));
     this.run = run;
-    this.card = run.cards.find((card) => card.failures.length > 0) ?? fullest;
+    this.card = run.failures[0]?.card ?? fullest;
     this.busiest();
-    this.at = this.card.failures[0]?.at ?? layersOf(this.card).allocated.peakTime(0, run.seconds);
+    this.at = run.failures[0]?.at ?? fullestTime(fullest, 0, run.seconds);
   }
 
   get span() {
@@ -40,7 +40,7 @@ export class Camera {
 
   /** Leaves out a long start with no memory, and a long wait after the last test. */
   busiest() {
-    const { cards, seconds } = this.run;
+    const { cards, failures, seconds } = this.run;
     const changes = cards
       .flatMap((card) => {
         const { times } = layersOf(card).allocated;
@@ -49,7 +49,7 @@ export class Camera {
       .filter(Number.isFinite);
     const { tests } = lanesOf(this.run);
     const lastTest = tests.reduce((last, { to }) => Math.max(last, to ?? seconds), 0);
-    const lastFailure = Math.max(...cards.map((card) => card.failures.at(-1)?.at ?? 0));
+    const lastFailure = failures.at(-1)?.at ?? 0;
     const from = Math.min(...changes);
     const to = Math.max(lastFailure, lastTest > from ? lastTest : Math.max(...changes));
     const margin = (to - from) * MARGIN_SHARE;
@@ -81,7 +81,7 @@ export class Camera {
     if (this.at < this.from || this.at > this.to) this.pan((this.at - this.from) / this.span - 0.5);
   }
 
-  /** The time that a pixel of a card's chart shows. */
+  /** The time that a pixel of a GPU's chart shows. */
   timeUnder(card, share, width) {
     const [time, pixel] = [this.timeAt(share), this.span / width];
     const distance = ({ at }) => Math.abs(at - time);
@@ -94,14 +94,14 @@ export class Camera {
   }
 
   choosePeak() {
-    this.choose(layersOf(this.card).allocated.peakTime(this.from, this.to));
+    this.choose(fullestTime(this.card, this.from, this.to));
   }
 
   /** Shows a stretch with a margin on each side, and chooses its peak. */
   visit(from, to) {
     const margin = (to - from) * MARGIN_SHARE;
     this.frame(from - margin, to + margin);
-    this.choose(layersOf(this.card).allocated.peakTime(from, to));
+    this.choose(fullestTime(this.card, from, to));
   }
 
   #next(items, time, direction) {
@@ -109,17 +109,20 @@ export class Camera {
     return items.findLast((item) => time(item) < this.at - TICK);
   }
 
-  /** To the next change on the card, or the one before. */
+  /** To the next change on the GPU, or the one before. */
   step(direction) {
     const time = this.#next(layersOf(this.card).allocated.times, (time) => time, direction);
     if (time !== undefined) this.choose(time);
   }
 
+  /** On whichever GPU it is. After the last comes the first. */
   stepFailure(direction) {
-    const { failures } = this.card;
+    const { failures } = this.run;
     const next =
       this.#next(failures, ({ at }) => at, direction) ?? failures.at(direction > 0 ? 0 : -1);
-    if (next) this.choose(next.at);
+    if (!next) return;
+    this.card = next.card;
+    this.choose(next.at);
   }
 
   stepTest(direction) {

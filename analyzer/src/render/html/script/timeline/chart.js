@@ -1,4 +1,4 @@
-// One card's chart: its processes stacked, under its capacity.
+// One GPU's chart: its processes stacked, under its capacity.
 
 import { size, unitOf } from "../format.js";
 import { drawBands, drawLabel } from "./bands.js";
@@ -64,17 +64,17 @@ function drawBoundaries({ pen, width, x, y }, tests) {
 function drawFailures({ pen, width, x, y }, card) {
   const drawn = new Set();
   for (const { at, bytes, finding } of card.failures) {
-    const place = Math.round(x(at));
-    if (place < 0 || place > width || drawn.has(place)) continue;
-    drawn.add(place);
+    const across = Math.round(x(at));
+    if (across < 0 || across > width || drawn.has(across)) continue;
+    drawn.add(across);
     const { oom } = finding ?? {};
     const held = oom ? oom.total_bytes - oom.free_bytes : layersOf(card).allocated.totalAt(at);
     const tip = Math.max(y(held + bytes), 7);
     stroke(
       pen,
       [
-        [place, Math.max(y(held), 7)],
-        [place, tip],
+        [across, Math.max(y(held), 7)],
+        [across, tip],
       ],
       "bad",
       { width: 1.5 },
@@ -82,8 +82,8 @@ function drawFailures({ pen, width, x, y }, card) {
     stroke(
       pen,
       [
-        [place - 4, tip - 4],
-        [place + 4, tip + 4],
+        [across - 4, tip - 4],
+        [across + 4, tip + 4],
       ],
       "bad",
       { width: 2 },
@@ -91,8 +91,8 @@ function drawFailures({ pen, width, x, y }, card) {
     stroke(
       pen,
       [
-        [place - 4, tip + 4],
-        [place + 4, tip - 4],
+        [across - 4, tip + 4],
+        [across + 4, tip - 4],
       ],
       "bad",
       { width: 2 },
@@ -118,7 +118,7 @@ function drawCapacity({ pen, width, top, y }, { total_bytes: total }) {
   write(pen, "capacity", -6, y(total), "text", "right");
 }
 
-/** The most that any of the card's layers reaches. */
+/** The most that any of the GPU's layers reaches. */
 export function highest(card, { from, to }) {
   const peak = (layer) => layer.totals[layer.peakWithin(from, to)];
   const { allocated, cached, used } = layersOf(card);
@@ -130,7 +130,7 @@ export function drawChart(canvas, card, view, tests) {
   const [pen, width] = [penFor(canvas), plotWidth(canvas)];
   const layers = layersOf(card);
   const allocated = layers.allocated.totals[layers.allocated.peakWithin(view.from, view.to)];
-  // Managed memory can pass the card's capacity.
+  // Managed memory can pass the GPU's capacity.
   const top = (view.fits ? highest(card, view) : Math.max(card.total_bytes, allocated)) || 1024;
   const floor = canvas.clientHeight - FOOT;
   const plot = {

@@ -16,7 +16,7 @@ const KEYS = [
   [
     ["F", "f"],
     "Shift+F F",
-    "the failed allocation before or after",
+    "the failed allocation before or after, on any GPU",
     (camera, way) => camera.stepFailure(way),
   ],
   [["p"], "P", "the peak in view", (camera) => camera.choosePeak()],

@@ -1,19 +1,29 @@
-// The ruler above the charts: the time, and a lane of tests for each runner.
+// The ruler above the charts: the time, and a lane for each test that runs at once.
 
+import { isVictim } from "../data.js";
 import { clock } from "../format.js";
+import { TICK } from "./layer.js";
 import { colour, fitting, penFor, plotWidth, stroke, write } from "./paint.js";
 
 const AXIS = 22;
 const LANE = 20;
 const MOST_LANES = 4;
 const TICK_PIXELS = 110;
-// Each has a sign, so that its colour need not be seen.
-const MARKS = { bad: "▲", warn: "✕" };
+// Each has a sign, so that its colour need not be seen. A later one is drawn over an earlier one.
+export const MARKS = {
+  victim: { sign: "✕", tone: "warn", text: "victim of another's memory" },
+  greedy: { sign: "!", tone: "warn", text: "ran out of memory by itself" },
+  culprit: { sign: "▲", tone: "bad", text: "test to mend" },
+};
 
-function toneOf({ test }) {
-  if (test?.findings.some((finding) => finding.fails || finding.full_pool)) return "bad";
-  const isVictim = test?.suffered.length > 0 || test?.findings.some(({ kind }) => kind === "oom");
-  return isVictim ? "warn" : undefined;
+function markOf(test) {
+  if (test.findings.some((finding) => finding.fails || finding.full_pool)) return MARKS.culprit;
+  if (isVictim(test)) return MARKS.victim;
+  return test.findings.some(({ kind }) => kind === "oom") ? MARKS.greedy : undefined;
+}
+
+export function during(items, time) {
+  return items.filter(({ from, to }) => from <= time + TICK && (to === null || time + TICK < to));
 }
 
 /** The run's tests, each with the first lane that is free when it begins. */
@@ -24,7 +34,7 @@ export function lanesOf(run) {
       const free = ends.findIndex((end) => end <= interval.from);
       const lane = free < 0 ? ends.length : free;
       ends[lane] = interval.to ?? Infinity;
-      Object.assign(interval, { lane, tone: toneOf(interval) });
+      Object.assign(interval, { lane, mark: interval.test && markOf(interval.test) });
     }
     // Many lanes share the room of a few.
     const pitch = LANE * Math.min(1, MOST_LANES / ends.length);
@@ -71,23 +81,22 @@ export function drawLanes(canvas, run, view, tests) {
   drawAxis(pen, width, view);
   if (height > AXIS + 2) write(pen, "tests", -6, AXIS + LANE / 2, "dim", "right");
   // Those with findings go on top, the failing last, and are never too narrow to see.
-  for (const tone of [undefined, "warn", "bad"]) {
+  for (const mark of [undefined, ...Object.values(MARKS)]) {
     const reached = [];
-    for (const test of tests.filter((test) => test.tone === tone)) {
+    for (const test of tests.filter((test) => test.mark === mark)) {
       const left = Math.round(x(test.from));
-      const length = Math.max(Math.round(x(test.to ?? Infinity)) - left - 1, tone ? 3 : 1);
+      const length = Math.max(Math.round(x(test.to ?? Infinity)) - left - 1, mark ? 3 : 1);
       if (left + length <= reached[test.lane]) continue;
       const [top, isClear] = [AXIS + test.lane * pitch, !(left < reached[test.lane] + 8)];
       reached[test.lane] = left + length;
-      pen.fillStyle = colour(tone ? `${tone}-fill` : "idle");
+      pen.fillStyle = colour(mark ? `${mark.tone}-fill` : "idle");
       pen.fillRect(left, top, length, Math.max(1, pitch - 2));
-      const mark = tone ? `${MARKS[tone]} ` : "";
-      const names = [test.name, test.name.split("::").at(-1)].map((name) => mark + name);
-      const text = pitch === LANE && length > 14 && fitting(pen, [...names, mark], length - 6);
+      const sign = mark ? `${mark.sign} ` : "";
+      const names = [test.name, test.name.split("::").at(-1)].map((name) => sign + name);
+      const text = pitch === LANE && length > 14 && fitting(pen, [...names, sign], length - 6);
       const middle = top + pitch / 2;
       if (text) write(pen, text, left + 4, middle, "text");
-      else if (tone && isClear)
-        write(pen, MARKS[tone], left + length / 2, middle, "text", "center");
+      else if (mark && isClear) write(pen, mark.sign, left + length / 2, middle, "text", "center");
     }
   }
 }

@@ -106,7 +106,16 @@ export function layersOf(card) {
     allocated: stacked("allocated"),
     cached: stacked("cached"),
     tensors: stacked("tensors"),
+    reserved: stacked("reserved"),
     used: new Layer([card.used]),
+    untraced: card.untraced.map((steps) => new Layer([steps])),
   };
   return card.layers;
+}
+
+/** When the most was allocated in the stretch. While that lasted, when PyTorch's tensors took the most. */
+export function fullestTime(card, from, to) {
+  const { allocated, tensors } = layersOf(card);
+  const next = allocated.times[allocated.peakWithin(from, to) + 1] ?? Infinity;
+  return tensors.peakTime(allocated.peakTime(from, to), Math.min(to, next - 2 * TICK));
 }

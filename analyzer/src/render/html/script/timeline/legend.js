@@ -2,7 +2,7 @@
 
 import { el } from "../dom.js";
 import { processName } from "../format.js";
-import { lanesOf } from "./lanes.js";
+import { lanesOf, MARKS } from "./lanes.js";
 import { layersOf } from "./layer.js";
 import { swatch } from "./paint.js";
 
@@ -14,7 +14,8 @@ export function legend(run) {
     .toSorted((one, other) => other.peak_bytes - one.peak_bytes)
     .slice(0, LEGEND_PROCESSES);
   const has = (layer) => run.cards.some((card) => layersOf(card)[layer].peak > 0);
-  const hasTone = (tone) => lanesOf(run).tests.some((test) => test.tone === tone);
+  const isUsed = (mark) => lanesOf(run).tests.some((test) => test.mark === mark);
+  const marks = Object.values(MARKS).reverse().filter(isUsed);
   const item = (sign, text) => el("li", sign, text);
   return el(
     "ul.legend",
@@ -22,9 +23,8 @@ export function legend(run) {
     processes.length > largest.length && item("", `and ${processes.length - largest.length} more`),
     has("cached") && item(swatch("idle"), "idle in the driver's pools"),
     has("tensors") && item(el("i.dotted"), "PyTorch's tensors"),
-    has("used") && item(el("i.solid"), "card used, as sampled"),
-    run.cards.some((card) => card.failures.length > 0) && item(el("b.bad", "✕"), "out of memory"),
-    hasTone("bad") && item(el("b.mark.bad", "▲"), "test to blame"),
-    hasTone("warn") && item(el("b.mark.warn", "✕"), "victim"),
+    has("used") && item(el("i.solid"), "in use on the whole GPU, as sampled"),
+    run.failures.length > 0 && item(el("b.bad", "✕"), "failed allocation"),
+    marks.map(({ sign, tone, text }) => item(el(`b.mark.${tone}`, sign), text)),
   );
 }

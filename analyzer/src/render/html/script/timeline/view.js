@@ -1,25 +1,25 @@
-// The timeline: a chart for each card, their controls, and the chosen instant.
+// The timeline: a chart for each GPU, their controls, and the chosen instant.
 
 import { report } from "../data.js";
 import { button, checkbox, choice, el, fill } from "../dom.js";
-import { clock, duration, intervalName, size } from "../format.js";
+import { clock, intervalName, size } from "../format.js";
 import { timelineFragment } from "../links.js";
 import { Camera } from "./camera.js";
 import { drawChart, highest } from "./chart.js";
 import { keysHelp, moveButtons, pressKey } from "./controls.js";
 import { listen } from "./gestures.js";
-import { during, instantView } from "./instant.js";
-import { drawLanes, lanesOf, testAt } from "./lanes.js";
+import { instantView } from "./instant.js";
+import { drawLanes, during, lanesOf, testAt } from "./lanes.js";
 import { layersOf } from "./layer.js";
 import { legend } from "./legend.js";
 import { forgetColours, GUTTER, plotWidth } from "./paint.js";
 
-// Under this share of a card, its capacity would flatten the chart.
+// Under this share of a GPU, its capacity would flatten the chart.
 const SPARSE = 0.15;
 // In milliseconds. Browsers limit how often a page may change its address.
 const ADDRESS_DELAY = 150;
 
-/** Processes that follow each other on a card get different colours. */
+/** Processes that follow each other on a GPU get different colours. */
 function assignHues(run) {
   const users = run.processes.filter((process) => process.peak_bytes > 0);
   for (const [hue, process] of users.entries()) process.hue = hue;
@@ -50,17 +50,20 @@ export function timelineView(section) {
       cursor.classList.toggle("faint", Boolean(card) && card !== camera.card);
     }
     const step = camera.span / 1000;
-    range.textContent = `${clock(camera.from, step)} to ${clock(camera.to, step)} of ${duration(camera.run.seconds)}`;
+    range.textContent = `${clock(camera.from, step)} to ${clock(camera.to, step)} of ${clock(camera.run.seconds, step)}`;
   }
 
+  const chosenChart = () => frames[camera.card.index + 1].canvas;
+
   function tell() {
-    panel.style.order = 2 * camera.card.place + 1;
+    panel.style.order = 2 * camera.card.index + 1;
     fill(panel, instantView(camera.card, camera.at, Math.min(0.001, camera.span / 1000)));
   }
 
   function address() {
-    const { run, card, from, to, at } = camera;
-    history.replaceState(null, "", timelineFragment(run, { card, from, to, at }));
+    const { run, card, from, to, at, fits } = camera;
+    const fragment = timelineFragment(run, { card, from, to, at, fit: Number(fits) });
+    history.replaceState(null, "", fragment);
   }
 
   /** Makes an action of a change to the camera. A burst of them is drawn once. */
@@ -70,6 +73,8 @@ export function timelineView(section) {
       const { at, card } = camera;
       change(camera, ...given);
       if (at !== camera.at || card !== camera.card) tell();
+      // The keys go on with the chart that has the chosen instant.
+      if (card !== camera.card && document.activeElement.matches("canvas")) chosenChart().focus();
       clearTimeout(addressing);
       addressing = setTimeout(address, ADDRESS_DELAY);
       if (isDue) return;
@@ -80,7 +85,7 @@ export function timelineView(section) {
       });
     };
 
-  /** With no card, the ruler. */
+  /** With no GPU, the ruler. */
   function frame(card) {
     const label = card
       ? `${card.label} over time. Arrow keys choose an instant.`
@@ -117,7 +122,7 @@ export function timelineView(section) {
       el("b", card.label),
       ` at most ${size(layersOf(card).allocated.peak)} allocated of ${size(card.total_bytes || null)} · ${card.name}`,
     );
-    return el("figure", { style: { order: 2 * card.place } }, caption, element);
+    return el("figure", { style: { order: 2 * card.index } }, caption, element);
   }
 
   const fitBox = checkbox(
@@ -141,7 +146,7 @@ export function timelineView(section) {
     camera.fits = run.cards.every((card) => highest(card, camera) < SPARSE * card.total_bytes);
     fitBox.control.checked = camera.fits;
     picker.control.selectedIndex = runs.indexOf(run);
-    failures.hidden = camera.card.failures.length === 0;
+    failures.hidden = run.failures.length === 0;
     frames = [];
     stage.dataset.cards = Math.min(run.cards.length, 3);
     fill(stage, frame(), run.cards.map(frame), panel);
@@ -174,11 +179,15 @@ export function timelineView(section) {
       Number.parseFloat(parameters.get(name)),
     );
     camera.card = camera.run.cards[Number(parameters.get("card"))] ?? camera.card;
-    if (!Number.isFinite(from + to)) camera.busiest();
+    const hasStretch = Number.isFinite(from + to);
+    if (!hasStretch) camera.busiest();
     else if (parameters.has("peak")) camera.visit(from, to);
-    else camera.frame(from, to);
     if (Number.isFinite(at)) camera.choose(at);
+    // The reader may have moved the view away from the instant before copying the address.
+    if (hasStretch && !parameters.has("peak")) camera.frame(from, to);
+    if (parameters.has("fit")) camera.fits = parameters.get("fit") === "1";
+    fitBox.control.checked = camera.fits;
     repaint();
-    return frames[camera.card.place + 1].canvas;
+    return chosenChart();
   };
 }
