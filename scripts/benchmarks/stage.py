@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from harness import simulated
+
 PROGRAMS = Path(__file__).with_name("programs")
 MIB = 1 << 20
 
@@ -87,12 +89,7 @@ class Stage:
     @functools.cached_property
     def simulator(self) -> dict[str, str]:
         """The environment of a simulated card, without the tracer."""
-        run = ["gputrace", "run", "--dir", f"{self.folder}/simulated", "--simulate", "80GiB", "--"]
-        listed = subprocess.run([*run, "env", "-0"], capture_output=True, text=True, check=True)
-        given = dict(entry.partition("=")[::2] for entry in listed.stdout.split("\0"))
-        kept = {name: given[name] for name in given if name.startswith(("GPUTRACE_SIM", "LD_LIB"))}
-        runtime = f"{kept['LD_LIBRARY_PATH'].split(':')[0]}/libgputrace_runtime.so"
-        return kept | {"LD_PRELOAD": runtime, "PYTHONPATH": str(self.torch)}
+        return simulated.variables(self.folder / "simulated") | {"PYTHONPATH": str(self.torch)}
 
     @contextlib.contextmanager
     def torch_worker(self, output: Path | None) -> Iterator[Worker]:

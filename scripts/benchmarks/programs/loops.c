@@ -49,7 +49,11 @@ static void change(void *it) {
     Tensor *tensor = it;
     allocated += tensor->bytes;
     peak = allocated > peak ? allocated : peak;
-    tell(tensor->address, tensor->bytes, allocated, 0, 1);
+    /* A heap profiler is shown the same events through malloc, all of one size: heaptrack
+       keeps a record for each pair of a size and a stack. */
+    if (tell) tell(tensor->address, tensor->bytes, allocated, 0, 1);
+    else if (tensor->bytes > 0) tensor->address = (uintptr_t)malloc(256);
+    else free((void *)tensor->address);
     tensor->bytes = -tensor->bytes;
 }
 
@@ -64,7 +68,8 @@ static void make(Tensor *tensor, int way) {
    and has a temporary in each direction. Gives the bytes of one more tensor, which it leaks. */
 int64_t train(long events) {
     static Tensor kept[LAYERS], temporary;
-    tell = dlsym(RTLD_DEFAULT, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
+    if (getenv("GPUTRACE_DIR"))
+        tell = dlsym(RTLD_DEFAULT, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
     pair(NULL);
     Tensor *leaked = malloc(sizeof *leaked);
     for (long step = 0; step * EVENTS_A_STEP < events; step++) {
