@@ -91,7 +91,8 @@ impl<R: Read + Seek> Reader<R> {
     /// Takes in what was appended since. Pass `live` while the writer lives.
     pub fn resume(&mut self, live: bool) -> Result<(), OpenError> {
         self.header = Header::read(&mut self.source)?;
-        self.slots = Slots::new(self.slots.position);
+        self.slots.refresh();
+        self.tensors.iter_mut().for_each(|tensors| tensors.refresh());
         self.held.take_if(|held| held.is_err());
         (self.live, self.is_behind) = (live, false);
         Ok(())
@@ -228,7 +229,14 @@ fn bound_of(held: &Next) -> Time {
 }
 
 impl Header {
+    /// A count that fails its check may be torn, so it is damaged only if the next read agrees.
     fn read(source: &mut (impl Read + Seek)) -> Result<Self, OpenError> {
+        let header = Self::read_once(source)?;
+        let is_bounded = header.cursor != u64::MAX && header.events != u64::MAX;
+        if is_bounded { Ok(header) } else { Self::read_once(source) }
+    }
+
+    fn read_once(source: &mut (impl Read + Seek)) -> Result<Self, OpenError> {
         let mut header = [0; HEADER_BYTES];
         let read = source.rewind().and_then(|()| source.read_exact(&mut header));
         read.map_err(|error| match error.kind() {

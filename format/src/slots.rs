@@ -1,6 +1,10 @@
 //! Steps through a log's slots, and checks each.
+//!
+//! The kernel copies a file's bytes in no fixed order. So a read that overlaps a writer's commit can
+//! be torn: it has the new tag and the old body. A later read has the body that belongs to that tag.
 
 use std::io::{Read, Seek, SeekFrom};
+use std::sync::atomic::{Ordering, fence};
 
 use serde::de::DeserializeOwned;
 
@@ -63,11 +67,16 @@ impl Slots {
         Self { position, buffer: Vec::new(), used: 0, streak: 0 }
     }
 
+    /// Makes the next step read the file again.
+    pub fn refresh(&mut self) {
+        *self = Self::new(self.position);
+    }
+
     /// With `live`, it stays at a pending slot. The end of the log looks like damage.
     #[inline]
     pub fn next(&mut self, source: &mut (impl Read + Seek), live: bool) -> Result<Slot<'_>, Halt> {
         let at = self.position;
-        let tag = self.check(source, live).inspect_err(|_| *self = Self::new(at))?;
+        let tag = self.check(source, live).or_else(|halt| self.check_again(source, live, halt))?;
         let body = self.used + WORD;
         let body = &self.buffer[body..][..tag.state.checked_bytes(tag.slot_bytes() - WORD)];
         self.position += tag.slot_bytes() as u64;
@@ -105,6 +114,28 @@ impl Slots {
         if tag.vouches_for(&self.ahead(source, length)?[WORD..]) { Ok(tag) } else { Err(corrupt) }
     }
 
+    /// A slot is damaged only if two reads in a row fail with the same tag, or if it has no tag.
+    #[cold]
+    fn check_again(
+        &mut self,
+        source: &mut (impl Read + Seek),
+        live: bool,
+        mut halt: Halt,
+    ) -> Result<Tag, Halt> {
+        let mut earlier = 0;
+        loop {
+            let tag = self.buffer.get(self.used..).and_then(word).unwrap_or(0);
+            self.refresh();
+            if tag == earlier || !matches!(halt, Halt::Damaged(Damage::Corrupt(_))) {
+                return Err(halt);
+            }
+            match self.check(source, live) {
+                Ok(tag) => return Ok(tag),
+                Err(again) => (halt, earlier) = (again, tag),
+            }
+        }
+    }
+
     #[inline]
     fn ahead(&mut self, source: &mut (impl Read + Seek), length: usize) -> Result<&[u8], Halt> {
         if self.used + length > self.buffer.len() {
@@ -130,6 +161,8 @@ pub fn read_at(
     bytes: &mut Vec<u8>,
 ) -> Result<(), Damage> {
     let unreadable = |error: std::io::Error| Damage::Unreadable(at, error.kind());
+    // On Arm, this read could otherwise see older bytes than the one before it did.
+    fence(Ordering::Acquire);
     source.seek(SeekFrom::Start(at)).map_err(unreadable)?;
     bytes.resize(length, 0);
     let mut found = 0;

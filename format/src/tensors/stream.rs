@@ -13,12 +13,21 @@ use crate::layout::{IN_FIRST_FILE, State, WORD};
 use crate::slots::{Halt, Slots, read_at};
 use crate::{Damage, Routine, Time};
 
+/// A live writer can spoil two attempts in a row: a cell is torn in the first, and is written over
+/// during the second. The third finds the batch that stands for it.
+const ATTEMPTS: usize = 3;
+
 pub struct Stream {
     /// A batch is written long after its events, so batches are read ahead of the records.
     slots: Slots,
+    /// The first pending slot that was passed since the last batch. Its writer may not be dead after
+    /// all, since a report can be made of a run that is still going.
+    skipped: Option<u64>,
     parts: [Option<u64>; PARTS],
     /// The number of the first event that has not been through `ready`.
     next: u64,
+    /// The next batch begins no later than this event, unless one was missed.
+    folded: u64,
     ready: VecDeque<(u64, Time, Routine)>,
     /// The live tensors that were read from the ring, with their numbers, until a batch covers them.
     unfolded: HashMap<u64, u64, RandomState>,
@@ -39,14 +48,24 @@ impl Stream {
     /// `at` is the slot of the ring's first part.
     pub fn new(at: u64) -> Self {
         let (ready, unfolded) = Default::default();
-        Self { slots: Slots::new(at), parts: [None; PARTS], next: 0, ready, unfolded }
+        Self {
+            slots: Slots::new(at),
+            skipped: None,
+            parts: [None; PARTS],
+            next: 0,
+            folded: 0,
+            ready,
+            unfolded,
+        }
     }
 
     pub fn at(bookmark: TensorBookmark) -> Self {
         Self {
             slots: Slots::new(bookmark.position),
+            skipped: None,
             parts: std::array::from_fn(|part| bookmark.ring.get(part).copied().flatten()),
             next: bookmark.next,
+            folded: bookmark.next,
             ready: bookmark
                 .ready
                 .iter()
@@ -59,6 +78,7 @@ impl Stream {
     /// The records have been read up to `position`. The slots before it are taken in first, since a
     /// process that makes no more tensors gives no other reason to pass them.
     pub fn bookmark(&mut self, source: &mut (impl Read + Seek), position: u64) -> TensorBookmark {
+        self.refresh();
         while self.slots.position < position && self.take_slot(source, false).is_ok() {}
         TensorBookmark {
             position: self.slots.position,
@@ -71,6 +91,11 @@ impl Stream {
                 .collect(),
             unfolded: self.unfolded.iter().map(|(address, made)| (*address, *made)).collect(),
         }
+    }
+
+    /// Forgets the slots that it has read ahead, since a pending one may be a batch by now.
+    pub fn refresh(&mut self) {
+        self.slots.refresh();
     }
 
     pub fn position(&self) -> u64 {
@@ -86,8 +111,8 @@ impl Stream {
         live: bool,
     ) -> Result<Option<Time>, Halt> {
         while self.ready.is_empty() && self.next < events {
-            // A cell that seems damaged may just have been folded and written over.
-            self.fill(source, events, live).or_else(|_| self.fill(source, events, live))?;
+            self.fill(source, events, live)
+                .or_else(|halt| self.retry(source, events, live, halt))?;
         }
         Ok(self.ready.front().filter(|(number, ..)| *number < events).map(|(_, time, _)| *time))
     }
@@ -108,6 +133,26 @@ impl Stream {
         let due =
             self.ready.iter().take(room).take_while(|(number, time, _)| is_due(*number, *time));
         self.ready.drain(..due.count()).map(|(_, time, routine)| (time, routine))
+    }
+
+    #[cold]
+    fn retry(
+        &mut self,
+        source: &mut (impl Read + Seek),
+        events: u64,
+        live: bool,
+        mut halt: Halt,
+    ) -> Result<(), Halt> {
+        for _ in 1..ATTEMPTS {
+            if let Some(at) = self.skipped.take() {
+                self.slots = Slots::new(at);
+            }
+            match self.fill(source, events, live) {
+                Err(damaged @ Halt::Damaged(_)) => halt = damaged,
+                outcome => return outcome,
+            }
+        }
+        Err(halt)
     }
 
     fn fill(
@@ -145,18 +190,20 @@ impl Stream {
                 let (at, began, batch) =
                     (slot.at, Time(slot.first_word()), slot.contents().and_then(Batch::decode));
                 if batch.and_then(|batch| self.take_batch(&batch, began)).is_some() {
+                    self.skipped = None;
                     return Ok(Taken::Batch);
                 }
                 self.slots = Slots::new(at);
                 return Err(Refused::Batch(at));
             }
-            _ => {}
+            State::Pending => _ = self.skipped.get_or_insert(slot.at),
+            State::Committed | State::Cancelled => {}
         }
         Ok(Taken::Other)
     }
 
     fn take_batch(&mut self, batch: &Batch, began: Time) -> Option<()> {
-        let kept = batch.instants(began).filter(|_| batch.from <= self.next)?;
+        let kept = batch.instants(began).filter(|_| batch.from <= self.folded)?;
         // The frees of the tensors that it left out may be gone from the ring.
         for (address, made) in self.unfolded.extract_if(|_, made| *made < batch.until) {
             if kept.binary_search_by_key(&made, |(number, _)| *number).is_err() {
@@ -169,7 +216,7 @@ impl Stream {
         if batch.from == self.next {
             self.ready.extend(batch.counts().map(|count| (batch.until - 1, Time(0), count)));
         }
-        self.next = self.next.max(batch.until);
+        (self.next, self.folded) = (self.next.max(batch.until), self.folded.max(batch.until));
         Some(())
     }
 
