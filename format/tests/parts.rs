@@ -1,6 +1,7 @@
 //! A log that goes on in parts, while a reader follows it and the parts that it has passed are deleted.
 
 use std::fs;
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use gputrace_format::run_directory::part_of;
@@ -138,10 +139,10 @@ fn tensors_that_begin_late_outlast_the_parts_and_survive_a_copy() {
     }
     let copy = tempfile::tempdir().unwrap();
     for path in log.parts().into_iter().map(|(_, path)| path).chain([log.path.clone()]) {
-        let (bytes, mut sink) = (fs::read(&path).unwrap(), Vec::new());
+        let (bytes, mut sink) = (Cursor::new(fs::read(&path).unwrap()), Vec::new());
         match path == log.path {
-            true => copy_log(&bytes[..], bytes.len() as u64, &mut sink, |_| false).unwrap(),
-            false => copy_part(&bytes[..], bytes.len() as u64, &mut sink, |_| false).unwrap(),
+            true => copy_log(bytes, &mut sink, |_| false).unwrap(),
+            false => copy_part(bytes, &mut sink, |_| false).unwrap(),
         }
         fs::write(copy.path().join(path.file_name().unwrap()), sink).unwrap();
     }

@@ -143,6 +143,35 @@ def test_a_run_that_is_going_and_then_killed_is_packed_without_a_false_leak(lab)
     assert report(lab, pack(lab, "run")) == report(lab, "run")
 
 
+def test_a_process_that_makes_tensors_while_it_is_packed_is_not_packed_as_damaged(lab):
+    """`pack` has begun on the log, and waits at a full pipe while the ring is written over."""
+    code = """
+        import tensors
+        kept = [tensors.make(GIB) for _ in range(3)]
+        tensors.churn(60_000)
+        open("ready", "w").close()
+        while not os.path.exists("packing"): time.sleep(0.01)
+        tensors.churn(200_000)
+        open("churned", "w").close()
+        time.sleep(600)
+    """
+    env = lab.env | {"LD_PRELOAD": library(), "GPUTRACE_DIR": str(lab.path / "run")}
+    with subprocess.Popen([sys.executable, lab.script(code)], cwd=lab.path, env=env) as program:
+        try:
+            wait_until((lab.path / "ready").exists, "the first tensors")
+            command = [BINARY, "pack", "run", "-o", "-"]
+            with subprocess.Popen(command, cwd=lab.path, stdout=subprocess.PIPE) as packing:
+                begun = packing.stdout.read(HEADER + 1)
+                (lab.path / "packing").touch()
+                wait_until((lab.path / "churned").exists, "the later tensors")
+                (lab.path / "run.gtpack").write_bytes(begun + packing.stdout.read())
+        finally:
+            program.kill()
+    found = report(lab, "run.gtpack")
+    assert [it.message for it in found.findings if "byte" in it.message] == []
+    assert sum(site.total_allocations for site in only(found.processes).tensor_sites) == 60_003
+
+
 def test_a_damaged_log_is_packed_as_damaged(lab, run):
     log = max(run.directory.glob("*.gtlog"), key=lambda path: path.stat().st_size)
     data = bytearray(log.read_bytes())

@@ -1,7 +1,7 @@
 //! Packs a run, which may still be going.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,7 +14,8 @@ use crate::units::Bytes;
 use crate::views::Extra;
 
 const LEVEL: i32 = 6;
-const BLOCK: u64 = 512;
+/// A log's copy goes into a temporary file if it is larger than this.
+const IN_MEMORY: usize = 128 << 20;
 
 impl Source {
     /// Gives the size that the file unpacks to.
@@ -24,7 +25,7 @@ impl Source {
         sink.write_all(&VERSION.to_le_bytes())?;
         let mut encoder = zstd::Encoder::new(sink, LEVEL)?;
         encoder.include_checksum(true)?;
-        let mut archive = Archive { sink: BufWriter::new(encoder), size: Bytes::ZERO };
+        let mut archive = Archive { files: tar::Builder::new(encoder), size: Bytes::ZERO };
         archive.add_parts(self.directory(), with_source)?;
 
         // Read after the copy, so that it has every stack that the copy has.
@@ -49,15 +50,13 @@ impl Source {
         let gputrace = env!("CARGO_PKG_VERSION").to_owned();
         archive.add_json(MANIFEST, &Manifest { gputrace, until, cards, symbols })?;
 
-        archive.sink.write_all(&[0; 2 * BLOCK as usize])?;
-        archive.sink.into_inner().map_err(|cause| cause.into_error())?.finish()?.flush()?;
+        archive.files.into_inner()?.finish()?.flush()?;
         Ok(archive.size)
     }
 }
 
-/// `tar::Builder` pulls a member's bytes from a reader, and a log's are pushed.
-struct Archive<W> {
-    sink: W,
+struct Archive<W: Write> {
+    files: tar::Builder<W>,
     size: Bytes,
 }
 
@@ -86,35 +85,36 @@ impl<W: Write> Archive<W> {
             let path = directory.join(&name);
             let file =
                 File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            let (length, file) = (file.metadata()?.len(), BufReader::new(file));
-            self.add(&name, length, |sink| match is_log(&name) {
-                true => copy_log(file, length, sink, edit),
-                false if part_of(&name).is_some() => copy_part(file, length, sink, edit),
-                false => io::copy(&mut file.chain(io::repeat(0)).take(length), sink).map(drop),
+            // The archive needs the length first, and the file may grow while it is copied.
+            let mut copy = BufWriter::new(tempfile::spooled_tempfile(IN_MEMORY));
+            let mut file = BufReader::new(file);
+            let copied = match is_log(&name) {
+                true => copy_log(file, &mut copy, edit),
+                false if part_of(&name).is_some() => copy_part(file, &mut copy, edit),
+                false => io::copy(&mut file, &mut copy).map(drop),
+            };
+            let length = copied.and_then(|()| copy.stream_position()).with_context(|| {
+                let folder = std::env::temp_dir();
+                format!("cannot copy {} into {} (TMPDIR)", path.display(), folder.display())
             })?;
+            copy.rewind()?;
+            self.add(&name, length, copy.get_mut())?;
         }
         Ok(())
     }
 
     fn add_json(&mut self, name: &str, value: &impl serde::Serialize) -> Result<()> {
         let text = serde_json::to_vec(value)?;
-        self.add(name, text.len() as u64, |sink| sink.write_all(&text))
+        self.add(name, text.len() as u64, &text[..])
     }
 
-    fn add(
-        &mut self,
-        name: &str,
-        length: u64,
-        fill: impl FnOnce(&mut W) -> io::Result<()>,
-    ) -> Result<()> {
+    fn add(&mut self, name: &str, length: u64, contents: impl Read) -> Result<()> {
         let mut header = tar::Header::new_ustar();
         header.set_path(name)?;
         header.set_size(length);
         header.set_mode(0o600);
         header.set_cksum();
-        self.sink.write_all(header.as_bytes())?;
-        fill(&mut self.sink)?;
-        io::copy(&mut io::repeat(0).take(length.next_multiple_of(BLOCK) - length), &mut self.sink)?;
+        self.files.append(&header, contents)?;
         self.size += Bytes(length);
         Ok(())
     }

@@ -168,7 +168,7 @@ proptest! {
         assert!(Figures::of(&read, &boundaries) == Figures::of(&engine.written, &boundaries));
 
         let (log, mut copy) = (fs::read(run.path("engine")).unwrap(), Vec::new());
-        copy_log(&log[..], log.len() as u64, &mut copy, |_| false).unwrap();
+        copy_log(Cursor::new(log), &mut copy, |_| false).unwrap();
         assert!(read_on(&mut Reader::open(Cursor::new(copy)).unwrap()) == (read, Ending::Whole));
     }
 
