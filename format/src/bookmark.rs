@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Memory, Record, Time};
+use crate::{Memory, Origin, Record, Time};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Bookmark {
@@ -24,9 +24,13 @@ pub struct TensorBookmark {
     pub ring: Vec<Option<u64>>,
     /// The number of the first event after those that are `ready`.
     pub next: u64,
+    /// The number of the first event that no batch has covered yet.
+    pub folded: u64,
     pub ready: Vec<(u64, Time, Memory)>,
     /// The addresses and numbers of the live tensors that no batch has covered yet.
     pub unfolded: Vec<(u64, u64)>,
+    /// How many tensors each origin has made on each device, from `folded` up to `next`.
+    pub made: Vec<((Origin, u8), u64)>,
 }
 
 impl Bookmark {

@@ -58,6 +58,19 @@ def test_a_server_outlasts_the_cap_with_exact_figures_in_the_folder_and_in_a_pac
     assert b"hunter2" not in only(run.directory.glob("*.gtpast")).read_bytes()
 
 
+def test_tensors_are_counted_exactly_where_the_ring_is_folded_between_compactions(lab):
+    code = """
+for _ in range(8):
+    tensors.churn(40_000)
+    counts.update(tensors=40_000)
+    serve(1000)
+"""
+    run = lab.run(sys.executable, lab.script(PRELUDE + code), env={"GPUTRACE_RUN_MIB": 32})
+    assert any("compacted" in note for note in run.report.notes)
+    assert run.said.tensors == 8 * 42_000
+    assert_exact(run.report, run.said)
+
+
 def test_a_cache_that_turns_over_does_not_seem_to_grow_once_it_is_compacted(lab):
     run = serve(lab, "serve(4000, leaks=False)").succeeded()
     assert any("compacted" in note for note in run.report.notes)

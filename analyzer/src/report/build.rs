@@ -172,7 +172,7 @@ impl<'a> Builder<'a> {
             format!(" {} of that time are only counted.", count(compaction.spans as usize, "span"))
         });
         Some(format!(
-            "The records up to {length} into the run have been compacted. What is held and the peaks are exact. Between those, the timeline shows less than was held, and the counts of tensors may be too low.{}",
+            "The records up to {length} into the run have been compacted. What is held, the peaks and the counts of allocations are exact. Between the peaks, the timeline shows less than was held.{}",
             spans.unwrap_or_default()
         ))
     }

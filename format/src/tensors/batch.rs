@@ -10,7 +10,7 @@ use super::CELLS;
 use super::cell::{Cell, TensorEvent};
 use crate::encoding::Decoder;
 use crate::layout::WORD;
-use crate::{Origin, Routine, StackId, Time};
+use crate::{Origin, StackId, Time};
 
 /// With no more than these, a batch fits a slot.
 const MAX_EVENTS: usize = 8192;
@@ -181,13 +181,9 @@ impl Batch {
         })
     }
 
-    pub fn counts(&self) -> impl Iterator<Item = Routine> {
-        self.sources.iter().filter(|source| source.folded != 0).map(|source| Routine::Folded {
-            count: source.folded.into(),
-            stack: source.origin.stack,
-            thread: source.origin.thread,
-            device: source.device,
-        })
+    /// How many tensors were left out, for each origin and device.
+    pub fn counts(&self) -> impl Iterator<Item = ((Origin, u8), u64)> {
+        self.sources.iter().map(|source| ((source.origin, source.device), source.folded.into()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::{PART_CELLS, PARTS, locate};
 use crate::bookmark::TensorBookmark;
 use crate::layout::{IN_FIRST_FILE, State, WORD};
 use crate::slots::{Halt, Slots, read_at};
-use crate::{Damage, Routine, Time};
+use crate::{Damage, Origin, Routine, Time};
 
 /// A live writer can spoil two attempts in a row: a cell is torn in the first, and is written over
 /// during the second. The third finds the batch that stands for it.
@@ -26,11 +26,13 @@ pub struct Stream {
     parts: [Option<u64>; PARTS],
     /// The number of the first event that has not been through `ready`.
     next: u64,
-    /// The next batch begins no later than this event, unless one was missed.
+    /// The number of the first event that no batch has covered yet.
     folded: u64,
     ready: VecDeque<(u64, Time, Routine)>,
     /// The live tensors that were read from the ring, with their numbers, until a batch covers them.
     unfolded: HashMap<u64, u64, RandomState>,
+    /// How many tensors were read from the ring, by origin and device, until a batch covers them.
+    made: HashMap<(Origin, u8), u64, RandomState>,
 }
 
 enum Taken {
@@ -47,16 +49,9 @@ enum Refused {
 impl Stream {
     /// `at` is the slot of the ring's first part.
     pub fn new(at: u64) -> Self {
-        let (ready, unfolded) = Default::default();
-        Self {
-            slots: Slots::new(at),
-            skipped: None,
-            parts: [None; PARTS],
-            next: 0,
-            folded: 0,
-            ready,
-            unfolded,
-        }
+        let (slots, parts) = (Slots::new(at), [None; PARTS]);
+        let (ready, unfolded, made) = Default::default();
+        Self { slots, skipped: None, parts, next: 0, folded: 0, ready, unfolded, made }
     }
 
     pub fn at(bookmark: TensorBookmark) -> Self {
@@ -65,13 +60,14 @@ impl Stream {
             skipped: None,
             parts: std::array::from_fn(|part| bookmark.ring.get(part).copied().flatten()),
             next: bookmark.next,
-            folded: bookmark.next,
+            folded: bookmark.folded,
             ready: bookmark
                 .ready
                 .iter()
                 .filter_map(|(number, time, memory)| Some((*number, *time, Routine::of(memory)?)))
                 .collect(),
             unfolded: bookmark.unfolded.into_iter().collect(),
+            made: bookmark.made.into_iter().collect(),
         }
     }
 
@@ -84,12 +80,14 @@ impl Stream {
             position: self.slots.position,
             ring: self.parts.to_vec(),
             next: self.next,
+            folded: self.folded,
             ready: self
                 .ready
                 .iter()
                 .map(|&(number, time, it)| (number, time, it.memory()))
                 .collect(),
             unfolded: self.unfolded.iter().map(|(address, made)| (*address, *made)).collect(),
+            made: self.made.iter().map(|(source, count)| (*source, *count)).collect(),
         }
     }
 
@@ -210,14 +208,35 @@ impl Stream {
                 self.ready.push_back((made, Time(0), Routine::TensorEnd { address }));
             }
         }
-        let events =
-            kept.iter().zip(batch.events()).skip(kept.partition_point(|it| it.0 < self.next));
+        let known = kept.partition_point(|(number, _)| *number < self.next);
+        let events = kept.iter().zip(batch.events()).skip(known);
         self.ready.extend(events.map(|(&(number, time), event)| (number, time, event.routine())));
-        if batch.from == self.next {
-            self.ready.extend(batch.counts().map(|count| (batch.until - 1, Time(0), count)));
+        if batch.from == self.folded {
+            self.count_left_out(batch, known);
         }
         (self.next, self.folded) = (self.next.max(batch.until), self.folded.max(batch.until));
         Some(())
+    }
+
+    /// Tells how many tensors the batch left out, less those that were read from the ring. So were
+    /// the first `known` of the events that it kept.
+    fn count_left_out(&mut self, batch: &Batch, known: usize) {
+        let mut not_yet_read = |source, count: u64| {
+            let Some(made) = self.made.get_mut(&source) else { return count };
+            let read = count.min(*made);
+            *made -= read;
+            count - read
+        };
+        for event in batch.events().take(known) {
+            event.origin.map(|origin| not_yet_read((origin, event.device), 1));
+        }
+        for (source @ (Origin { thread, stack }, device), count) in batch.counts() {
+            if let count @ 1.. = not_yet_read(source, count) {
+                let folded = Routine::Folded { count, stack, thread, device };
+                self.ready.push_back((batch.until - 1, Time(0), folded));
+            }
+        }
+        self.made.retain(|_, made| *made != 0);
     }
 
     /// Reads on to the end of one part. The error is `None` if that part has not been met.
@@ -237,10 +256,12 @@ impl Stream {
             let [tag, body @ ..] = words.map(u64::from_le_bytes);
             if tag == cell::written(self.next, &body) {
                 let Cell { event, time, .. } = Cell::decode(body);
-                match event.origin {
-                    Some(_) => self.unfolded.insert(event.address, self.next),
-                    None => self.unfolded.remove(&event.address),
-                };
+                if let Some(origin) = event.origin {
+                    self.unfolded.insert(event.address, self.next);
+                    *self.made.entry((origin, event.device)).or_default() += 1;
+                } else {
+                    self.unfolded.remove(&event.address);
+                }
                 self.ready.push_back((self.next, time, event.routine()));
             } else if tag != cell::pending(self.next) {
                 halt = Halt::Damaged(Damage::Corrupt(at));

@@ -194,18 +194,26 @@ proptest! {
     }
 
     #[test]
-    fn a_live_reader_knows_what_is_held_however_far_it_falls_behind(habits in habits()) {
+    fn a_live_reader_knows_what_is_held_and_was_made_however_far_it_falls_behind(habits in habits()) {
         let run = Run::new();
         let (writer, mut engine) = (run.join("engine", CAP), Engine::new(habits, 0..1));
         let (mut reader, mut held) = (run.reader("engine"), BTreeMap::new());
+        let mut made = BTreeMap::<_, u64>::new();
         for events in [0, 10, 5000, 140_000, 1, 80_000, 5000, 260_000, 100] {
             engine.work(&writer, events);
+            // After a compaction, another reader takes over.
+            let bookmark = std::mem::replace(&mut reader, run.reader("engine")).bookmark();
+            reader.go_to(bookmark);
             reader.resume(true).unwrap();
             let (read, ending) = read_on(&mut reader);
             for (_, memory) in read {
                 match memory {
-                    Memory::Tensor { address, bytes, .. } => {
-                        assert_eq!(held.insert(address, bytes), None)
+                    Memory::Tensor { address, bytes, origin, .. } => {
+                        assert_eq!(held.insert(address, bytes), None);
+                        *made.entry(origin.stack).or_default() += 1;
+                    }
+                    Memory::Folded { count, origin, .. } => {
+                        *made.entry(origin.stack).or_default() += count
                     }
                     Memory::TensorEnd { address } => drop(held.remove(&address)),
                     _ => {}
@@ -215,6 +223,8 @@ proptest! {
             assert_eq!(held, live.collect());
             assert_eq!((ending, reader.is_behind()), (Ending::Whole, false));
         }
+        let sites = Figures::of(&engine.written, &[]).sites;
+        assert_eq!(made, sites.into_iter().map(|((stack, _), site)| (stack, site.0)).collect());
     }
 
     #[test]
