@@ -29,7 +29,7 @@ pub struct TensorBookmark {
     pub ready: Vec<(u64, Time, Memory)>,
     /// The addresses and numbers of the live tensors that no batch has covered yet.
     pub unfolded: Vec<(u64, u64)>,
-    /// How many tensors each origin has made on each device, from `folded` up to `next`.
+    /// How many tensors were read from the ring, by origin and device, that no batch has covered yet.
     pub made: Vec<((Origin, u8), u64)>,
 }
 

@@ -218,8 +218,8 @@ impl Stream {
         Some(())
     }
 
-    /// Tells how many tensors the batch left out, less those that were read from the ring. So were
-    /// the first `known` of the events that it kept.
+    /// Tells how many tensors the batch left out, less those that were already read from the ring.
+    /// `known` is how many of the batch's kept events were read from there too.
     fn count_left_out(&mut self, batch: &Batch, known: usize) {
         let mut not_yet_read = |source, count: u64| {
             let Some(made) = self.made.get_mut(&source) else { return count };
