@@ -3,7 +3,7 @@
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use crate::Record;
-use crate::layout::{HEADER_BYTES, MAGIC, State, Tag, WORD};
+use crate::layout::{HEADER_BYTES, MAGIC, State, Tag, WORD, word_at};
 
 /// Writes each slot in its place, so the copy reads as the log did when its header was copied.
 ///
@@ -44,7 +44,7 @@ fn copy(
     let (mut at, mut doubted) = (body.len() as u64, None);
     while is_intact {
         fill(&mut source, &mut word, WORD)?;
-        let tag = word.first_chunk().and_then(|word| Tag::decode(u64::from_le_bytes(*word)));
+        let tag = word_at(&word, 0).and_then(Tag::decode);
         let wanted = tag.map_or(0, |tag| tag.slot_bytes() - WORD);
         let is_sound =
             fill(&mut source, &mut body, wanted)? && tag.is_some_and(|tag| tag.vouches_for(&body));

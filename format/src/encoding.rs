@@ -3,7 +3,7 @@
 //! The bytes are postcard's. postcard writes them one at a time, and the checksum must then wait to
 //! read them as words. Here they are put together as words from the start, and taken apart as words.
 
-use crate::layout::WORD;
+use crate::layout::{WORD, word_at};
 use crate::{Key, Kind, Location, Memory, Ordinal, Record, Routine, StackId};
 
 /// The numbers of the variants, which a released version never changes.
@@ -130,7 +130,7 @@ impl<'a> Decoder<'a> {
 
     #[inline(always)]
     pub fn take(&mut self, bytes: usize) -> Option<u64> {
-        let word = u64::from_le_bytes(*self.bytes.get(self.at..)?.first_chunk()?);
+        let word = word_at(self.bytes, self.at)?;
         self.at += bytes;
         Some(word & (u64::MAX >> (64 - 8 * bytes)))
     }
@@ -138,7 +138,7 @@ impl<'a> Decoder<'a> {
     /// The reverse of [`Encoded::number`].
     #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
-        let word = u64::from_le_bytes(*self.bytes.get(self.at..)?.first_chunk()?);
+        let word = word_at(self.bytes, self.at)?;
         if word & 0x80 == 0 {
             return self.take(1);
         }

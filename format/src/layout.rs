@@ -47,11 +47,16 @@ impl Count {
     }
 }
 
+/// `None` if the bytes end before that word does.
+#[inline(always)]
+pub fn word_at(bytes: &[u8], at: usize) -> Option<u64> {
+    bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
+}
+
 /// Where the log with that header goes on in parts, if it does.
 pub fn first_end(header: &[u8]) -> Option<u64> {
-    let word = |at: usize| header.get(at..)?.first_chunk().copied().map(u64::from_le_bytes);
-    let end = Count(word(FIRST_END_AT)?);
-    (word(VERSION_AT)? as u32 > FIRST_VERSION && end.is_intact() && end.number() != 0)
+    let end = Count(word_at(header, FIRST_END_AT)?);
+    (word_at(header, VERSION_AT)? as u32 > FIRST_VERSION && end.is_intact() && end.number() != 0)
         .then(|| end.number())
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use serde::de::DeserializeOwned;
 
-use crate::layout::{State, Tag, WORD};
+use crate::layout::{State, Tag, WORD, word_at};
 use crate::{Damage, Routine, Time, encoding};
 
 /// A run may have a thousand small logs open, or one large one.
@@ -42,7 +42,7 @@ pub struct Slot<'a> {
 impl Slot<'_> {
     #[inline]
     pub fn first_word(&self) -> u64 {
-        word(self.body).unwrap_or(0)
+        word_at(self.body, 0).unwrap_or(0)
     }
 
     #[inline]
@@ -55,11 +55,6 @@ impl Slot<'_> {
     pub fn contents(&self) -> Option<&[u8]> {
         self.body.get(WORD..)
     }
-}
-
-#[inline]
-fn word(bytes: &[u8]) -> Option<u64> {
-    bytes.first_chunk().copied().map(u64::from_le_bytes)
 }
 
 impl Slots {
@@ -93,7 +88,7 @@ impl Slots {
         if !tag.vouches_for(body) {
             return None;
         }
-        let time = word(body).map(Time).filter(|time| *time <= until)?;
+        let time = word_at(body, 0).map(Time).filter(|time| *time <= until)?;
         let (record, _) = encoding::decode(&rest[WORD..]).filter(|it| WORD + it.1 <= body.len())?;
         self.position += tag.slot_bytes() as u64;
         self.used += tag.slot_bytes();
@@ -103,11 +98,11 @@ impl Slots {
     #[inline]
     fn check(&mut self, source: &mut (impl Read + Seek), live: bool) -> Result<Tag, Halt> {
         let corrupt = Halt::Damaged(Damage::Corrupt(self.position));
-        let Some(tag) = word(self.ahead(source, WORD)?).and_then(Tag::decode) else {
+        let Some(tag) = word_at(self.ahead(source, WORD)?, 0).and_then(Tag::decode) else {
             return Err(corrupt);
         };
         if live && tag.state == State::Pending {
-            let time = word(&self.ahead(source, 2 * WORD)?[WORD..]);
+            let time = word_at(self.ahead(source, 2 * WORD)?, WORD);
             return Err(Halt::Waiting(Time(time.unwrap_or(0))));
         }
         let length = WORD + tag.state.checked_bytes(tag.slot_bytes() - WORD);
@@ -124,7 +119,7 @@ impl Slots {
     ) -> Result<Tag, Halt> {
         let mut earlier = 0;
         loop {
-            let tag = self.buffer.get(self.used..).and_then(word).unwrap_or(0);
+            let tag = word_at(&self.buffer, self.used).unwrap_or(0);
             self.refresh();
             if tag == earlier || !matches!(halt, Halt::Damaged(Damage::Corrupt(_))) {
                 return Err(halt);

@@ -13,7 +13,9 @@ use super::fold::Folder;
 use super::ring::KEEP_ALL;
 use super::{CELLS, PARTS, locate};
 use crate::counters::Counters;
-use crate::layout::{CURSOR_AT, Count, EVENTS_AT, HEADER_BYTES, State, Tag, WORD, first_end};
+use crate::layout::{
+    CURSOR_AT, Count, EVENTS_AT, HEADER_BYTES, State, Tag, WORD, first_end, word_at,
+};
 use crate::slots::Slots;
 
 /// A smaller log has little ring to lose, and in a larger one the ring is a small part.
@@ -40,10 +42,6 @@ impl Compactor {
             self.0.give_back(log.len() - compacted.len());
         }
     }
-}
-
-fn word_at(log: &[u8], at: usize) -> Option<u64> {
-    log.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
 }
 
 fn without_ring(log: &[u8]) -> Option<Vec<u8>> {

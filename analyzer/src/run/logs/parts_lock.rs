@@ -5,13 +5,12 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::time::Duration;
 
 use gputrace_format::run_directory::{COUNTERS_EXTENSION, of_boot};
 use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
 
-const NAP: Duration = Duration::from_millis(2);
+use super::readers::lock_shared;
+
 const NAPS: usize = 2500;
 
 /// It is held until it is dropped.
@@ -34,13 +33,7 @@ impl PartsLock {
         // A pipe would keep us waiting.
         let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
         // Deleting takes a moment. A collector that has been stopped in the middle is not waited for.
-        for _ in 0..NAPS {
-            match flock(&file, FlockOperation::NonBlockingLockShared) {
-                Err(Errno::WOULDBLOCK) => std::thread::sleep(NAP),
-                locked => return locked.ok().map(|()| Self(file)),
-            }
-        }
-        None
+        lock_shared(&file, NAPS).then_some(Self(file))
     }
 
     /// `None` if there is a reader, or no way to tell.

@@ -24,23 +24,28 @@ impl ReadLock {
 
     /// A replacement takes a moment. Whoever keeps the folder locked for longer is not replacing a log.
     fn share(&self) {
-        for _ in 0..NAPS {
-            if self.set(FlockOperation::NonBlockingLockShared) != Err(Errno::WOULDBLOCK) {
-                return;
-            }
-            std::thread::sleep(NAP);
+        if let Some(folder) = &self.0 {
+            lock_shared(folder, NAPS);
         }
     }
 
     /// Does `work` unless there is another reader, or no way to tell.
     pub fn if_alone<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let done = self.set(FlockOperation::NonBlockingLockExclusive).ok().map(|()| work());
+        let alone = flock(self.0.as_ref()?, FlockOperation::NonBlockingLockExclusive);
+        let done = alone.ok().map(|()| work());
         // Even an attempt that fails has given up the shared lock.
         self.share();
         done
     }
+}
 
-    fn set(&self, operation: FlockOperation) -> Result<(), Errno> {
-        flock(self.0.as_ref().ok_or(Errno::BADF)?, operation)
+/// Takes a shared lock, and says whether it did. It waits at most that many naps for an exclusive one.
+pub(super) fn lock_shared(file: &File, naps: usize) -> bool {
+    for _ in 0..naps {
+        match flock(file, FlockOperation::NonBlockingLockShared) {
+            Err(Errno::WOULDBLOCK) => std::thread::sleep(NAP),
+            locked => return locked.is_ok(),
+        }
     }
+    false
 }
